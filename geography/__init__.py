@@ -1,0 +1,1 @@
+"""A file of units becomes a `DualGraph` of arrays."""

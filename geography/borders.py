@@ -1,0 +1,82 @@
+"""Polygons become edges and measures, by matching the segments that two of them share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from manymaps.jit import Array
+
+
+class Segments(NamedTuple):
+    """The sides of all polygons, in ring order. Side i runs from vertex start[i] to the next."""
+
+    start: Array
+    unit: Array
+    across: Array  # the unit that has the same segment, or -1
+
+
+def match_segments(polygons: Array) -> Segments:
+    """Compare coordinates exactly, in the file's own system: projecting first can part them."""
+    parts, unit_of_part = shapely.get_parts(polygons, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    vertex = pd.factorize((points + 0.0).view(np.complex128).ravel())[0]  # + 0.0 unites ±0
+    start = np.flatnonzero((ring[:-1] == ring[1:]) & (vertex[:-1] != vertex[1:]))
+    unit = unit_of_part[part_of_ring[ring[start]]]
+    a, b = vertex[start], vertex[start + 1]
+    segment = pd.factorize(np.minimum(a, b) * len(points) + np.maximum(a, b))[0]
+    both_units = np.bincount(segment, unit)[segment].astype(np.int64)
+    return Segments(
+        start, unit, np.where(np.bincount(segment)[segment] == 2, both_units - unit, -1)
+    )
+
+
+def measure(segments: Segments, projected: Array) -> dict[str, Array]:
+    """The edges and measures of a `DualGraph`, from the same polygons after projection."""
+    start, unit, across = segments
+    units, points = len(projected), shapely.get_coordinates(projected)
+    lengths = _distance(points[start], points[start + 1])
+    outer_border = np.bincount(unit[across < 0], lengths[across < 0], units)
+
+    shared = across > unit  # each border once
+    start = start[shared]
+    pairs, edge = np.unique(unit[shared] * units + across[shared], return_inverse=True)
+    length = np.bincount(edge, lengths[shared], len(pairs))
+    chord = _chords(points, start, edge, len(pairs))
+    return {
+        "area": shapely.area(projected),
+        "outer_border": outer_border,
+        "edges": np.column_stack(np.divmod(pairs, units)),
+        "length": length,
+        "chord": np.where(chord > 0, np.minimum(chord, length), length),
+    }
+
+
+def _chords(points: Array, start: Array, edge: Array, edges: int) -> Array:
+    """For each edge, the distance between the ends of each piece of its border, summed."""
+    if not edges:
+        return np.zeros(0)
+    breaks = np.flatnonzero((np.diff(edge) != 0) | (np.diff(start) != 1)) + 1
+    first, last = np.r_[0, breaks], np.r_[breaks, len(start)] - 1
+    ends, edge = np.stack([points[start[first]], points[start[last] + 1]], axis=1), edge[first]
+    lone = np.bincount(edge)[edge] == 1
+    chord = np.bincount(edge[lone], _distance(ends[lone, 0], ends[lone, 1]), edges).astype(float)
+
+    # Several stretches of one border may join up, as where a ring starts in the middle of it.
+    several = np.flatnonzero(~lone)
+    several = several[np.argsort(edge[several], kind="stable")]
+    if several.size:
+        numbers, group = np.unique(edge[several], return_inverse=True)
+        merged = shapely.line_merge(
+            shapely.multilinestrings(shapely.linestrings(ends[several]), indices=group)
+        )
+        pieces, group = shapely.get_parts(merged, return_index=True)
+        spans = shapely.distance(shapely.get_point(pieces, 0), shapely.get_point(pieces, -1))
+        chord[numbers] = np.bincount(group, spans, len(numbers))
+    return chord
+
+
+def _distance(a: Array, b: Array) -> Array:
+    return np.sqrt(np.square(a - b).sum(axis=1))

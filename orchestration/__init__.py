@@ -1,0 +1,1 @@
+"""A study becomes running chains. The only folder that imports Ray or MLflow."""

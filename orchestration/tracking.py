@@ -1,0 +1,123 @@
+"""One MLflow run for each ensemble, kept in step with its ledger.
+
+A thread of the driver does it, so MLflow never holds up a chain. Each update sends whatever the
+run lacks, so one that is missed is made good by the next.
+"""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from manymaps.orchestration.tracking_store import open_experiment, set_environment
+from manymaps.scoring.views import flat_settings
+from manymaps.store.records import EnsembleRecord, Ledger, Manifest
+
+log = logging.getLogger(__name__)
+PAUSE = 5  # seconds between rounds of updates
+STATUS = {"running": "RUNNING", "complete": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+
+
+class Summary(NamedTuple):
+    metrics: dict[str, float]
+    images: dict[str, bytes] = {}  # by file name
+
+
+class Tracker:
+    def __init__(
+        self, uri: str, manifest: Manifest, summarise: Callable[[EnsembleRecord], Summary]
+    ) -> None:
+        set_environment()
+        self._uri, self._manifest, self._summarise = uri, manifest, summarise
+        self._pending: dict[str, tuple[EnsembleRecord, Ledger]] = {}
+        self._runs: dict[str, str] = {}
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def update(self, record: EnsembleRecord, ledger: Ledger) -> None:
+        chains = [list(chain) for chain in ledger.chains]
+        self._pending[record.folder] = record, ledger.model_copy(update={"chains": chains})
+
+    def close(self) -> None:
+        """Send what is pending, and stop."""
+        self._closing.set()
+        self.start()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        try:
+            client, experiment = open_experiment(self._uri)
+            closing = False
+            while not closing:
+                closing = self._closing.is_set()
+                for folder in list(self._pending):
+                    self._send(client, experiment, *self._pending.pop(folder))
+                self._closing.wait(PAUSE)
+        except Exception as error:
+            # Only the kind of error: its text can quote the URI, and so a password.
+            log.warning(
+                "MLflow could not be updated (%s). No plans are affected, and the same command"
+                " will fill in what it missed.",
+                getattr(error, "error_code", type(error).__name__),
+            )
+
+    def _send(self, client: Any, experiment: str, record: EnsembleRecord, ledger: Ledger) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        run = self._run(client, experiment, record)
+        run_id, now, plans = run.info.run_id, int(time.time() * 1000), sum(ledger.steps())
+        settings = {key: str(value) for key, value in flat_settings(record).items()}
+        # A param cannot change, so the present value of one that has been raised is a tag.
+        known = run.data.params
+        params = [Param(key, value) for key, value in settings.items() if key not in known]
+        tags = {f"current.{key}": settings[key] for key in ("steps", "chains", "scores")}
+        tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
+        seconds = sum(shard.cpu_seconds for shard in ledger.shards())
+        metrics = {
+            "plans": plans,
+            "progress": plans / (record.settings["steps"] * record.settings["chains"]),
+            "steps_per_cpu_second": plans * record.settings["thin"] / max(seconds, 1e-3),
+        }
+        stamp = f"{plans} plans, {ledger.scores}"
+        if ledger.status == "complete" and run.data.tags.get("summarised") != stamp:
+            summary = self._summarise(record)
+            metrics |= summary.metrics
+            _log_files(client, run_id, summary.images)
+            tags["summarised"] = stamp
+        if record.folder not in self._runs:
+            study = {name: text.encode() for name, text in self._manifest.study.items()}
+            _log_files(client, run_id, study)
+            self._runs[record.folder] = run_id
+        client.log_batch(
+            run_id,
+            [Metric(key, value, now, plans) for key, value in metrics.items()],
+            params,
+            [RunTag(key, value) for key, value in tags.items()],
+        )
+        if (status := STATUS[ledger.status]) != run.info.status:
+            if status == "RUNNING":
+                client.update_run(run_id, status)
+            else:
+                client.set_terminated(run_id, status)
+
+    def _run(self, client: Any, experiment: str, record: EnsembleRecord) -> Any:
+        if record.folder in self._runs:
+            return client.get_run(self._runs[record.folder])
+        key = f"{self._manifest.id}/{record.folder}"
+        found = client.search_runs([experiment], f"tags.`manymaps.ensemble` = '{key}'")
+        tags = {"manymaps.ensemble": key}
+        return found[0] if found else client.create_run(experiment, tags=tags, run_name=record.name)
+
+
+def _log_files(client: Any, run_id: str, files: dict[str, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        client.log_artifacts(run_id, folder)

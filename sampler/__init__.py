@@ -1,0 +1,1 @@
+"""A graph becomes plans. Compiled kernels, with no input or output."""

@@ -1,0 +1,60 @@
+"""The dual graph as the kernels see it, and the populations that a district may have."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, frozen
+
+
+class Graph(NamedTuple):
+    """Edges run from the lower unit to the higher, sorted, so a run's edges are one slice."""
+
+    population: Array  # fixed-point
+    first_edge: Array  # by unit, and one more
+    tail: Array
+    head: Array
+    weight: Array  # λ, in (0, 1]
+
+    def weighted(self, weights: Array) -> "Graph":
+        scaled = np.maximum(weights / (weights.max() or 1), 1e-200)
+        # Edges of λ = 0 must lose to all others, and be in random order among themselves.
+        return self._replace(weight=frozen(np.where(weights > 0, scaled, 1e-250), np.float64))
+
+
+class Bounds(NamedTuple):
+    """The least and the most people in a district, inclusive, in the graph's fixed point."""
+
+    least: int
+    most: int
+
+
+def kernel_graph(population: Array, edges: Array) -> Graph:
+    return Graph(
+        population=frozen(fixed_point(population)[0], np.int64),
+        first_edge=frozen(np.searchsorted(edges[:, 0], np.arange(len(population) + 1)), np.uint32),
+        tail=frozen(edges[:, 0], np.uint32),
+        head=frozen(edges[:, 1], np.uint32),
+        weight=frozen(np.ones(len(edges)), np.float64),
+    )
+
+
+def fixed_point(values: Array) -> tuple[Array, float]:
+    """`values` as integers whose sums are exact in any order, and the scale that they were given.
+
+    The scale is a power of ten, so votes such as 0.1 + 0.2 and 0.3 tie. It keeps 15 digits of the
+    column's total.
+    """
+    if np.array_equal(values, np.rint(values)) and np.abs(values).sum() < 2**53:
+        return values.astype(np.int64), 1.0
+    scale = 10.0 ** math.floor(15 - math.log10(math.fsum(np.abs(values))))
+    return np.rint(values * scale).astype(np.int64), scale
+
+
+def population_bounds(graph: Graph, districts: int, tolerance: float) -> Bounds:
+    """Computed in fractions, so that a district exactly at the tolerance is within it."""
+    ideal = Fraction(int(graph.population.sum()), districts)
+    margin = ideal * Fraction(str(tolerance))
+    return Bounds(math.ceil(ideal - margin), math.floor(ideal + margin))

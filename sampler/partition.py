@@ -1,0 +1,62 @@
+"""The plan that a chain is on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, kernel, u32, u64
+
+END = 0xFFFFFFFF
+
+
+class Partition(NamedTuple):
+    """Each unit's district, and each district as a linked list of runs of consecutive units.
+
+    Runs are maximal and in ascending order, so the lists depend on the plan and not on its history.
+    """
+
+    district: Array  # by unit
+    first_run: Array  # by district: the unit that starts its first run, or END
+    run_stop: Array  # by a run's first unit: one past its last unit
+    next_run: Array  # by a run's first unit: the start of its district's next run, or END
+    is_redrawn: Array  # by district: since the plan was last recorded
+    redrawn: Array  # those districts, as a list; its length is the last entry
+
+
+def partition(assignment: Array, districts: int) -> Partition:
+    """The partition of `assignment`, which numbers districts from 0. All count as redrawn."""
+    units = len(assignment)
+    plan = Partition(
+        district=np.array(assignment, np.uint16),
+        first_run=np.full(districts, END, np.uint32),
+        run_stop=np.empty(units, np.uint32),
+        next_run=np.empty(units, np.uint32),
+        is_redrawn=np.ones(districts, np.bool_),
+        redrawn=np.arange(districts + 1, dtype=np.uint32),
+    )
+    _link_runs(plan)
+    return plan
+
+
+@kernel
+def _link_runs(plan: Partition) -> None:
+    stop = len(plan.district)
+    for unit in range(stop - 1, -1, -1):
+        if unit == 0 or plan.district[unit - 1] != plan.district[unit]:
+            prepend_run(plan, u32(plan.district[unit]), u32(unit), u32(stop))
+            stop = unit
+
+
+@kernel
+def prepend_run(plan: Partition, district: int, start: int, stop: int) -> None:
+    plan.run_stop[start] = stop
+    plan.next_run[start] = plan.first_run[district]
+    plan.first_run[district] = start
+
+
+@kernel
+def mark_redrawn(plan: Partition, district: int) -> None:
+    if not plan.is_redrawn[district]:
+        plan.is_redrawn[district] = True
+        plan.redrawn[plan.redrawn[-1]] = district
+        plan.redrawn[-1] += u64(1)

@@ -1,0 +1,200 @@
+"""A district's runs become its sums: over its units, over its cut edges, and over counties.
+
+All sums are of fixed-point integers, so they depend on the district alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, frozen, kernel, u32, u64
+from manymaps.sampler.spells import Spells
+
+COUNTY_SUMS = ("counties", "whole_counties", "county_fragments")
+
+
+class Counties(NamedTuple):
+    """A strand is a stretch of consecutive units that are neighbours in one county."""
+
+    size: Array  # by county, in units; empty without counties
+    strand: Array  # by unit
+    strand_start: Array  # by strand, and one more
+    strand_county: Array
+    first_edge: Array  # by unit: its other edges within its county, which join strands
+    tail: Array
+    head: Array
+
+
+class Terms(NamedTuple):
+    """What is summed. A district's sums are its unit columns, its edge columns, COUNTY_SUMS."""
+
+    prefix: Array  # [unit, column]: the sum over earlier units
+    edge: Array  # [column, edge]
+    first_edge: Array
+    head: Array
+    counties: Counties
+
+
+class Scratch(NamedTuple):
+    piece: Array  # by unit: 0 outside the district
+    edges: Array
+    parent: Array  # by piece
+    piece_county: Array
+    held: Array  # by county
+
+
+def make_terms(edges: Array, by_unit: Array, by_edge: Array, county: Array | None) -> Terms:
+    """`by_unit` and `by_edge` are integers, a row for each column; `county` counts from 0.
+
+    A unit's edges to later units either stay inside its district or leave it. So a sum over cut
+    edges is (edges in − edges out), a prefix sum, plus twice the edges out that leave. That halves
+    the edges to look at.
+    """
+    units = by_unit.shape[1]
+    tail, head = edges.T
+    net = np.zeros((len(by_edge), units), np.int64)
+    for column, values in zip(net, by_edge, strict=True):
+        np.add.at(column, head, values)
+        np.subtract.at(column, tail, values)
+    prefix = np.pad(np.vstack([by_unit, net]).cumsum(axis=1), ((0, 0), (1, 0)))
+    return Terms(
+        frozen(prefix.T, np.int64),
+        frozen(by_edge, np.int64),
+        frozen(np.searchsorted(tail, np.arange(units + 1)), np.uint32),
+        frozen(head, np.uint32),
+        _counties(edges, county),
+    )
+
+
+def _counties(edges: Array, county: Array | None) -> Counties:
+    if county is None:
+        return Counties(*[frozen([], np.uint32)] * len(Counties._fields))
+    tail, head = edges[county[edges[:, 0]] == county[edges[:, 1]]].T
+    starts = np.ones(len(county), bool)
+    starts[head[head == tail + 1]] = False
+    joins = head != tail + 1
+    arrays = (
+        np.bincount(county),
+        np.cumsum(starts) - 1,
+        np.r_[np.flatnonzero(starts), len(county)],
+        county[starts],
+        np.searchsorted(tail[joins], np.arange(len(county) + 1)),
+        tail[joins],
+        head[joins],
+    )
+    return Counties(*(frozen(array, np.uint32) for array in arrays))
+
+
+def empty_scratch(terms: Terms) -> Scratch:
+    units = len(terms.prefix)
+    return Scratch(
+        piece=np.zeros(units, np.uint32),
+        edges=np.empty(len(terms.head) + 1, np.uint64),
+        parent=np.empty(units, np.uint32),
+        piece_county=np.empty(units, np.uint32),
+        held=np.zeros(len(terms.counties.size), np.uint32),
+    )
+
+
+def empty_sums(terms: Terms, rows: int) -> Array:
+    return np.zeros((rows, terms.prefix.shape[1] + len(COUNTY_SUMS)), np.int64)
+
+
+def spell_sums(terms: Terms, spells: Spells) -> Array:
+    """The sums of each spell's district, as [spell, column]."""
+    sums = empty_sums(terms, len(spells.district))
+    offset, runs = frozen(spells.offset, np.int32), frozen(spells.runs, np.int32)
+    _sum_spells(terms, offset, runs, empty_scratch(terms), sums)
+    return sums
+
+
+@kernel
+def _sum_spells(terms: Terms, offset: Array, runs: Array, scratch: Scratch, sums: Array) -> None:
+    for row in range(len(sums)):
+        district_sums(terms, runs[offset[row] : offset[row + 1]], scratch, sums[row])
+
+
+@kernel
+def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> None:
+    """Add the sums of the district with these runs to `sums`."""
+    piece, prefix = scratch.piece, terms.prefix
+    columns = prefix.shape[1]
+    for run in range(0, len(runs), 2):
+        start, stop = u32(runs[run]), u32(runs[run + 1])
+        for column in range(columns):
+            sums[column] += prefix[stop, column] - prefix[start, column]
+    if len(terms.counties.size):
+        _county_sums(terms.counties, runs, scratch, sums[columns:])
+    else:
+        _fill(piece, runs, 1)
+
+    leaving = u64(0)
+    for run in range(0, len(runs), 2):
+        first, stop = terms.first_edge[u32(runs[run])], terms.first_edge[u32(runs[run + 1])]
+        for edge in range(u64(first), u64(stop)):
+            scratch.edges[leaving] = edge
+            leaving += u64(piece[terms.head[edge]] == 0)
+    for column in range(len(terms.edge)):
+        total = 0
+        for i in range(leaving):
+            total += terms.edge[column, scratch.edges[i]]
+        sums[columns - len(terms.edge) + column] += 2 * total
+    _fill(piece, runs, 0)
+
+
+@kernel
+def _fill(piece: Array, runs: Array, value: int) -> None:
+    for run in range(0, len(runs), 2):
+        for unit in range(u64(runs[run]), u64(runs[run + 1])):
+            piece[unit] = value
+
+
+@kernel
+def _county_sums(counties: Counties, runs: Array, scratch: Scratch, sums: Array) -> None:
+    """Count counties met, counties held whole, and fragments. Numbers each unit's piece.
+
+    A piece is the part of a strand in one run. It is connected, so fragments are unions of pieces.
+    """
+    piece, parent, held = scratch.piece, scratch.parent, scratch.held
+    pieces, met, whole = u64(0), 0, 0
+    for run in range(0, len(runs), 2):
+        start, stop = u64(runs[run]), u64(runs[run + 1])
+        first = u64(counties.strand[start])
+        for unit in range(start, stop):
+            piece[unit] = pieces + u64(1) + counties.strand[unit] - first
+        for strand in range(first, counties.strand[stop - u64(1)] + u64(1)):
+            county, pieces = counties.strand_county[strand], pieces + u64(1)
+            parent[pieces], scratch.piece_county[pieces] = pieces, county
+            met += held[county] == 0
+            held[county] += min(stop, counties.strand_start[strand + u64(1)])
+            held[county] -= max(start, counties.strand_start[strand])
+            whole += held[county] == counties.size[county]
+    for each in range(pieces):
+        held[scratch.piece_county[each + u64(1)]] = 0
+
+    joins = u64(0)
+    for run in range(0, len(runs), 2):
+        first, stop = counties.first_edge[u32(runs[run])], counties.first_edge[u32(runs[run + 1])]
+        for edge in range(u64(first), u64(stop)):
+            a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
+            scratch.edges[joins] = u64(a) << u64(32) | b
+            joins += u64(b > a)
+    fragments = np.int64(pieces)
+    for i in range(joins):
+        if fragments == met:
+            break
+        a, b = _root(parent, u32(scratch.edges[i] >> u64(32))), _root(parent, u32(scratch.edges[i]))
+        parent[max(a, b)] = min(a, b)
+        fragments -= a != b
+    sums[0] += met
+    sums[1] += whole
+    sums[2] += fragments
+
+
+@kernel
+def _root(parent: Array, piece: int) -> int:
+    root = parent[parent[piece]]
+    while parent[root] != root:
+        root = parent[root]
+    parent[piece] = root
+    return root

@@ -1,0 +1,192 @@
+"""Random spanning trees of a region, and the ways to cut them.
+
+The loops have no data-dependent branches: they write a candidate, then advance a cursor by 0 or 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.graph import Bounds, Graph
+from manymaps.sampler.region import EDGES, NODES, POPULATION, Region
+from manymaps.sampler.streams import draw
+
+# A key is a weight's exponent and top 29 bits, then the edge's number.
+EDGE_BITS = 24
+EDGE_MASK = (1 << EDGE_BITS) - 1
+# A node's links are its degree, then the sum of its neighbours. A leaf's sum is its parent.
+ONE_LINK = 1 << 44
+
+
+class Tree(NamedTuple):
+    edges: Array  # the region's edges that make the tree
+    order: Array  # nodes, each before its parent
+    links: Array  # by node; after `peel`, the low 32 bits are its parent
+    below: Array  # by node: the population of its subtree
+    cuts: Array  # nodes whose edge to their parent is balanced
+    # Scratch for Borůvka's rounds, by edge and then by component.
+    key: Array
+    tail: Array
+    head: Array
+    best: Array
+    hook: Array
+    label: Array
+
+
+def empty_tree(graph: Graph) -> Tree:
+    units, edges = len(graph.population) + 1, len(graph.tail) + 1
+    return Tree(
+        edges=np.empty(units, np.uint32),
+        order=np.empty(units, np.uint32),
+        links=np.empty(units, np.uint64),
+        below=np.empty(units, np.int64),
+        cuts=np.empty(units, np.uint32),
+        key=np.empty(edges, np.uint64),
+        tail=np.empty(edges, np.uint32),
+        head=np.empty(edges, np.uint32),
+        best=np.empty(units, np.uint64),
+        hook=np.empty(units, np.uint32),
+        label=np.empty(units, np.uint32),
+    )
+
+
+@kernel
+def draw_tree(region: Region, stream: int, tree: Tree) -> None:
+    """The maximum spanning tree of a connected region, for weights uniform on (0, λ).
+
+    Distinct keys have one maximum tree, so Borůvka's rounds find Kruskal's tree without a sort.
+    """
+    nodes, edges = u64(region.size[NODES]), u64(region.size[EDGES])
+    # Edge numbers are XORed with random bits, so that either of two tied edges is as likely to win.
+    shuffle = draw(stream, edges) & u64(EDGE_MASK)
+    _draw_keys(region.weight, edges, stream, shuffle, tree.key)
+    _first_offers(region, nodes, edges, tree)
+    found = u64(0)
+    while True:  # each round at least halves the components
+        components, found = _hook(tree, nodes, shuffle, found)
+        if components <= 1:
+            break
+        edges = _contract(tree, nodes, components, edges, shuffle)
+        nodes = components
+    _peel(region, tree)
+
+
+@kernel
+def _draw_keys(weight: Array, edges: int, stream: int, shuffle: int, key: Array) -> None:
+    for edge in range(edges):
+        uniform = np.float64(np.int32(draw(stream, edge) >> u64(33))) + 0.5
+        bits = np.float64(weight[edge] * uniform).view(np.uint64) << u64(1)
+        key[edge] = (bits & ~u64(EDGE_MASK)) | (edge ^ shuffle)
+
+
+@kernel
+def _first_offers(region: Region, nodes: int, edges: int, tree: Tree) -> None:
+    best = tree.best
+    for v in range(nodes):
+        best[v] = 0
+    for edge in range(edges):
+        a, b, key = region.tail[edge], region.head[edge], tree.key[edge]
+        tree.tail[edge], tree.head[edge] = a, b
+        best[a] = max(best[a], key)
+        best[b] = max(best[b], key)
+
+
+@kernel
+def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
+    """Add each component's best edge to the tree, and number the components that result."""
+    best, hook, label = tree.best, tree.hook, tree.label
+    roots = u64(0)
+    for v in range(nodes):
+        edge = (best[v] & u64(EDGE_MASK)) ^ shuffle
+        other = u64(tree.tail[edge] ^ tree.head[edge]) ^ v
+        # Each new component has one edge that both ends chose; its lower end is the root.
+        is_root = u64((best[other] == best[v]) & (v < other))
+        hook[v] = other ^ ((other ^ v) * is_root)
+        label[v] = roots
+        roots += is_root
+        tree.edges[found] = edge
+        found += u64(1) - is_root
+    return roots, found
+
+
+@kernel
+def _contract(tree: Tree, nodes: int, components: int, edges: int, shuffle: int) -> int:
+    """Keep the edges between the new components, and find each one's best; return how many."""
+    best, hook, label = tree.best, tree.hook, tree.label
+    for v in range(nodes):
+        hook[v] = hook[hook[hook[v]]]
+    for v in range(nodes):
+        root = hook[hook[hook[v]]]
+        while hook[root] != root:  # rarely entered, after those jumps
+            root = hook[root]
+        hook[v] = root
+        label[v] = label[root]
+    kept = u64(0)
+    for i in range(edges):
+        key = tree.key[i]
+        edge = (key & u64(EDGE_MASK)) ^ shuffle
+        a, b = label[tree.tail[edge]], label[tree.head[edge]]
+        tree.tail[edge], tree.head[edge] = a, b
+        tree.key[kept] = key
+        kept += u64(a != b)
+    for v in range(components):
+        best[v] = 0
+    for i in range(kept):
+        key = tree.key[i]
+        edge = (key & u64(EDGE_MASK)) ^ shuffle
+        a, b = tree.tail[edge], tree.head[edge]
+        best[a] = max(best[a], key)
+        best[b] = max(best[b], key)
+    return kept
+
+
+@kernel
+def _peel(region: Region, tree: Tree) -> None:
+    """Root the tree and sum its subtrees by removing leaves, which needs no adjacency lists."""
+    nodes = u64(region.size[NODES])
+    links, order, below = tree.links, tree.order, tree.below
+    for v in range(nodes):
+        links[v] = 0
+        below[v] = region.population[v]
+    for i in range(nodes - u64(1)):
+        a, b = region.tail[tree.edges[i]], region.head[tree.edges[i]]
+        links[a] += u64(ONE_LINK) + b
+        links[b] += u64(ONE_LINK) + a
+    leaves = u64(0)
+    for v in range(nodes):
+        order[leaves] = v
+        leaves += u64(links[v] < u64(2 * ONE_LINK))
+    for i in range(nodes - u64(1)):
+        leaf = order[i]
+        parent = u32(links[leaf])
+        rest = links[parent] - u64(ONE_LINK) - leaf
+        links[parent] = rest
+        below[parent] += below[leaf]
+        order[leaves] = parent
+        leaves += u64(rest < u64(2 * ONE_LINK))
+
+
+@kernel
+def balanced_cuts(region: Region, tree: Tree, bounds: Bounds) -> int:
+    """Fill `tree.cuts` with the nodes whose edge leaves two districts; return how many."""
+    total = region.size[POPULATION]
+    least, most = max(bounds.least, total - bounds.most), min(bounds.most, total - bounds.least)
+    cuts = u64(0)
+    for v in range(u64(region.size[NODES])):
+        # The root holds everyone, which is too many. Few nodes pass, so a branch is cheap here.
+        if u64(tree.below[v] - least) <= u64(most - least):
+            tree.cuts[cuts] = v
+            cuts += u64(1)
+    return cuts
+
+
+@kernel
+def mark_sides(region: Region, tree: Tree, cut: int) -> None:
+    """Put the subtree of `cut` on side 1 and the rest on side 0."""
+    last = u64(region.size[NODES]) - u64(1)
+    side = region.side
+    side[tree.order[last]] = 0
+    for i in range(last):
+        v = tree.order[last - u64(1) - i]
+        side[v] = side[u32(tree.links[v])] | (v == cut)

@@ -1,0 +1,1 @@
+"""District sums become scores, and edges become λ. The definitions are in `sql/`."""

@@ -1,0 +1,38 @@
+"""The `units` and `edges` tables of a graph."""
+
+import numpy as np
+import pyarrow as pa
+
+from manymaps.geography.graph import DualGraph
+from manymaps.jit import Array
+from manymaps.scoring.engine import evaluate
+
+
+def nullable(values: Array) -> pa.Array:
+    """An Arrow column in which NaN has become NULL."""
+    missing = np.isnan(values) if values.dtype.kind == "f" else None
+    return pa.array(values, mask=missing if missing is not None and missing.any() else None)
+
+
+def units_table(graph: DualGraph) -> pa.Table:
+    county = [None] * len(graph.unit) if graph.county is None else graph.county
+    return pa.table(
+        {
+            "unit": pa.array(graph.unit, pa.string()),
+            "population": graph.population,
+            "area": nullable(graph.area),
+            "outer_border": nullable(graph.outer_border),
+            "county": pa.array(county, pa.string()),
+        }
+    )
+
+
+def edges_table(graph: DualGraph) -> pa.Table:
+    units = units_table(graph).to_struct_array()
+    borders = {
+        "a": units.take(graph.edges[:, 0]),
+        "b": units.take(graph.edges[:, 1]),
+        "length": nullable(graph.length),
+        "chord": nullable(graph.chord),
+    }
+    return evaluate("edges", {"borders": pa.table(borders)})

@@ -1,0 +1,133 @@
+"""The SQL views over OUT."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from manymaps.scoring.engine import identifier, literal
+from manymaps.store.folder import Folder
+from manymaps.store.records import EnsembleRecord, Ledger, Manifest, read_ledger
+from manymaps.store.scan import AssignmentScan, Span, StepScan
+
+Part = tuple[dict[str, str], Any]  # constant columns, and an Arrow table or dataset
+# What a view of outcomes shows where no state has an election.
+NO_OUTCOMES = {"election": "string"} | dict.fromkeys(
+    ("seats", "ties", "competitive_districts"), "int32"
+)
+NO_OUTCOMES |= dict.fromkeys(
+    ("efficiency_gap", "mean_median", "partisan_bias", "partisan_gini", "declination"), "double"
+)
+
+
+class Views:
+    """OUT as it stood when this was made."""
+
+    def __init__(self, out: Folder, manifest: Manifest) -> None:
+        self.out, self.manifest = out, manifest
+        self.makers: dict[str, Callable[[], Iterator[Part]]] = {
+            "ensembles": self._ensembles,
+            "plans": lambda: self._sampled("plans"),
+            "districts": lambda: self._sampled("districts"),
+            "outcomes": lambda: self._sampled("outcomes"),
+            "assignments": lambda: self._sampled("assignments"),
+            "units": lambda: self._states("units", "position"),
+            "edges": lambda: self._states("edges", "position_a", "position_b"),
+            "named_plans": lambda: self._named("plans"),
+            "named_districts": lambda: self._named("districts"),
+            "named_outcomes": lambda: self._named("outcomes"),
+            "named_assignments": lambda: self._named("assignments"),
+        }
+        self._unit_ids: dict[str, pa.Array] = {}
+
+    @cached_property
+    def ledgers(self) -> dict[str, Ledger]:
+        return {record.name: read_ledger(self.out, record) for record in self.manifest.ensembles}
+
+    def create(self, connection: duckdb.DuckDBPyConnection, view: str) -> None:
+        """Each ensemble is a branch with its name as a constant, so any filter on it prunes."""
+        branches = []
+        for number, (constants, rows) in enumerate(self.makers[view]()):
+            source = f"_{view}_{number}"
+            connection.register(source, rows)
+            columns = [f"{literal(text)} AS {name}" for name, text in constants.items()]
+            branches.append(f"SELECT {', '.join([*columns, '*'])} FROM {source}")
+        connection.execute(f"CREATE VIEW {identifier(view)} AS {_union(branches)}")
+
+    def scan(self, record: EnsembleRecord, table: str, every: int = 1) -> StepScan:
+        """One ensemble's rows of a view."""
+        ledger, settings = self.ledgers[record.name], record.settings
+        spans = [Span(s.chain, s.first_step, s.last_step, s.file) for s in ledger.shards()]
+        folder = self.out / record.folder
+        if table == "assignments":
+            units = self.unit_ids(settings["state"])
+            return AssignmentScan(folder / table, spans, units, np.arange(len(units)), every)
+        folder = folder / ledger.scores / table
+        if table not in ledger.columns:
+            return StepScan(folder, [], NO_OUTCOMES, "election", 1)
+        slot, width = {
+            "plans": (None, 1),
+            "districts": ("district", settings["districts"]),
+            "outcomes": ("election", len(ledger.elections)),
+        }[table]
+        return StepScan(folder, spans, ledger.columns[table], slot, width, every)
+
+    def unit_ids(self, state: str) -> pa.Array:
+        if state not in self._unit_ids:
+            folder = self.out / self.manifest.states[state].folder
+            self._unit_ids[state] = folder.read_table("units.parquet", ["unit"])[0].combine_chunks()
+        return self._unit_ids[state]
+
+    def _sampled(self, table: str) -> Iterator[Part]:
+        for record in self.manifest.ensembles:
+            yield {"ensemble": record.name}, self.scan(record, table)
+
+    def _ensembles(self) -> Iterator[Part]:
+        for record in self.manifest.ensembles:
+            ledger = self.ledgers[record.name]
+            row = flat_settings(record) | {"status": ledger.status, "plans": sum(ledger.steps())}
+            yield {"ensemble": record.name}, pa.Table.from_pylist([row | {"error": ledger.error}])
+
+    def _states(self, table: str, *hidden: str) -> Iterator[Part]:
+        for name, state in self.manifest.states.items():
+            rows = (self.out / state.folder).read_table(f"{table}.parquet")
+            yield {"state": name}, rows.drop_columns(list(hidden))
+
+    def _named(self, table: str) -> Iterator[Part]:
+        for state, record in self.manifest.states.items():
+            for name, plan in record.plans.items():
+                folder = self.out / plan.folder
+                if table == "assignments":
+                    units = self.unit_ids(state)
+                    span = Span(0, 1, 1, "assignments.parquet")
+                    scan = AssignmentScan(folder, [span], units, np.arange(len(units)))
+                    rows = scan.scanner(["unit", "district"]).to_reader().read_all()
+                elif table == "outcomes" and not record.settings["elections"]:
+                    continue
+                else:
+                    rows = folder.read_table(f"{table}.parquet")
+                yield {"state": state, "plan": name}, rows
+        # Gives the view its columns where there is no named plan.
+        for ensemble in self.manifest.ensembles[:1]:
+            empty = self.scan(ensemble, table).schema.empty_table().drop_columns(["chain", "step"])
+            yield {"state": "", "plan": ""}, empty
+
+
+def flat_settings(record: EnsembleRecord) -> dict[str, Any]:
+    """An ensemble's settings, with lists and tables as JSON."""
+    return {
+        key: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+        for key, value in record.settings.items()
+    }
+
+
+def _union(branches: list[str]) -> str:
+    """Balanced, because DuckDB limits the depth of a statement."""
+    if len(branches) == 1:
+        return branches[0]
+    half = len(branches) // 2
+    return f"({_union(branches[:half])}) UNION ALL BY NAME ({_union(branches[half:])})"

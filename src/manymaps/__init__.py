@@ -1,0 +1,59 @@
+"""Draw large ensembles of districting plans, and see where a given plan stands among them.
+
+results = manymaps.run("study.toml", "out")
+results.sql("SELECT seats, count(*) FROM outcomes GROUP BY seats")
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from manymaps.errors import InputError, RunError, StoreError
+
+if TYPE_CHECKING:
+    from manymaps.analysis.results import Results
+    from manymaps.geography.graph import DualGraph
+    from manymaps.geography.synthetic import synthetic_state
+    from manymaps.orchestration.demo import demo
+    from manymaps.orchestration.run import run
+    from manymaps.orchestration.tracking_store import ui
+
+__all__ = [
+    "DualGraph",
+    "InputError",
+    "Results",
+    "RunError",
+    "StoreError",
+    "demo",
+    "open",
+    "run",
+    "synthetic_state",
+    "ui",
+]
+
+# Imported on first use, so that a command pays only for the libraries that it needs.
+_HOMES = {
+    "DualGraph": "geography.graph",
+    "Results": "analysis.results",
+    "demo": "orchestration.demo",
+    "run": "orchestration.run",
+    "synthetic_state": "geography.synthetic",
+    "ui": "orchestration.tracking_store",
+}
+
+
+def open(out: str | os.PathLike[str]) -> "Results":
+    """The results in OUT."""
+    from manymaps.analysis.results import Results
+
+    return Results(out)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'manymaps' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"manymaps.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from manymaps.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The `manymaps` command. Results go to stdout, and progress and notes to stderr."""
+
+import logging
+import os
+import signal
+import sys
+
+from manymaps.cli import check, exhibits, query, running  # noqa: F401 (they add the commands)
+from manymaps.cli.app import app
+from manymaps.errors import InputError, RunError
+
+
+def main() -> None:
+    notes = logging.getLogger("manymaps")
+    notes.addHandler(logging.StreamHandler())
+    notes.setLevel(logging.INFO)
+    notes.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as for Ctrl-C
+    try:
+        app(prog_name="manymaps")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

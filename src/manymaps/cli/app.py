@@ -1,0 +1,35 @@
+"""What the commands share. Each is a thin call into the Python API, imported when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+app = Typer(
+    help="Draw large ensembles of districting plans, and see where a plan stands among them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Study = Annotated[Path, Argument(help="A study file, in TOML.")]
+Out = Annotated[str, Argument(help="The results of a run.")]
+InProcess = Annotated[bool, Option("--in-process", help="Run the chains without Ray.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"manymaps {version('manymaps')}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Plans, graphs and the record of a run, to and from OUT."""

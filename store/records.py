@@ -1,0 +1,140 @@
+"""The manifest, which says what OUT holds, and each ensemble's ledger of committed shards."""
+
+import platform
+import uuid
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from manymaps.errors import InputError, StoreError, suggestion
+from manymaps.store.folder import Folder
+
+FORMAT = 1
+MANIFEST, LEDGER = "manifest.json", "ledger.json"
+LIBRARIES = "manymaps numpy numba duckdb pyarrow geopandas shapely pyproj ray mlflow"
+
+
+class PlanRecord(BaseModel):
+    folder: str
+    districts: int
+    faults: list[str] = []  # why it is not contiguous
+
+
+class StateRecord(BaseModel):
+    folder: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # each file's SHA-256
+    units: int
+    edges: int
+    projection: str | None
+    repairs: list[str]
+    plans: dict[str, PlanRecord]
+
+
+class EnsembleRecord(BaseModel):
+    name: str
+    table: str
+    folder: str
+    settings: dict[str, Any]
+    stream_version: int
+    versions: dict[str, str]  # of the libraries that began it
+
+
+class Manifest(BaseModel):
+    format: int
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    versions: dict[str, str] = {}  # of the libraries in the latest run
+    study: dict[str, str] = {}  # the latest run's study file: its name and text
+    states: dict[str, StateRecord] = {}
+    ensembles: list[EnsembleRecord] = []
+
+    def ensemble(self, name: str) -> EnsembleRecord:
+        by_name = {record.name: record for record in self.ensembles}
+        if name not in by_name:
+            raise InputError(f'there is no ensemble "{name}".', suggestion(name, by_name))
+        return by_name[name]
+
+
+class Shard(BaseModel):
+    """One stretch of one chain."""
+
+    chain: int
+    first_step: int
+    last_step: int
+    sha256: str  # of its assignments
+    bytes: int
+    moves: int  # of the chain so far, burn-in included
+    trees: int
+    cpu_seconds: float
+
+    @property
+    def file(self) -> str:
+        return shard_file(self.chain, self.first_step, self.last_step)
+
+
+class Ledger(BaseModel):
+    """A shard is part of an ensemble once it is listed here, and not before."""
+
+    status: Literal["running", "complete", "interrupted", "failed"] = "running"
+    error: str | None = None
+    scores: str  # the folder of the scores, named after all that they depend on
+    columns: dict[str, dict[str, str]]  # of each table there, with their Arrow types
+    elections: list[str]
+    chains: list[list[Shard]] = []
+
+    def shards(self) -> Iterator[Shard]:
+        for chain in self.chains:
+            yield from chain
+
+    def steps(self) -> list[int]:
+        return [chain[-1].last_step if chain else 0 for chain in self.chains]
+
+
+def shard_file(chain: int, first_step: int, last_step: int) -> str:
+    return f"chain={chain}/{first_step:010}-{last_step:010}.parquet"
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: version(name) for name in LIBRARIES.split()
+    }
+
+
+class _Format(BaseModel):
+    format: int
+
+
+def read_manifest(out: Folder) -> Manifest | None:
+    if not out.has(MANIFEST):
+        return None
+    text = out.read(MANIFEST)
+    try:
+        if (found := _Format.model_validate_json(text).format) > FORMAT:
+            raise InputError(
+                f"{out} is in format {found}, and this release reads up to {FORMAT}.",
+                "Upgrade manymaps.",
+            )
+        return Manifest.model_validate_json(text)
+    except ValidationError as error:
+        raise InputError(
+            f"{out}/{MANIFEST} is damaged, or is not a manifest of manymaps.", "Use another OUT."
+        ) from error
+
+
+def read_ledger(out: Folder, ensemble: EnsembleRecord) -> Ledger:
+    try:
+        return Ledger.model_validate_json((out / ensemble.folder).read(LEDGER))
+    except ValidationError as error:
+        raise StoreError(f"{out}/{ensemble.folder}/{LEDGER} is damaged.") from error
+
+
+def write_manifest(out: Folder, manifest: Manifest) -> None:
+    out.write(MANIFEST, manifest.model_dump_json(indent=2).encode())
+
+
+def write_ledger(out: Folder, ensemble: EnsembleRecord, ledger: Ledger) -> None:
+    (out / ensemble.folder).write(LEDGER, ledger.model_dump_json().encode())

@@ -1,0 +1,188 @@
+"""Shards, which hold only changes, as tables with a row for every step.
+
+DuckDB hands a query's filter to an Arrow dataset, but does not carry it through an UNNEST. So the
+rows are made here, a block at a time, and only for the shards and steps that the filter can match.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+from numpy.typing import NDArray
+from pyarrow import fs
+
+from manymaps.store.folder import Folder
+from manymaps.store.shards import run_bounds
+
+BLOCK_ROWS = 400_000
+KEYS = pa.schema({"chain": pa.int32(), "step": pa.int64()})
+Array = NDArray[Any]
+
+
+class Span(NamedTuple):
+    chain: int
+    first_step: int
+    last_step: int
+    file: str
+
+
+class StepScan(ds.Dataset):
+    """Each row of a shard holds until the next row with the same `slot`: a district or election.
+
+    With `every` above 1, only the steps that are its multiples appear.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        spans: Sequence[Span],
+        columns: dict[str, str],
+        slot: str | None,
+        width: int,
+        every: int = 1,
+    ) -> None:
+        self._folder, self._spans, self._slot = folder, spans, slot
+        self._width, self._every = width, every  # width: rows per step
+        stored = {name: kind for name, kind in columns.items() if name not in _SPELL_COLUMNS}
+        self._schema = pa.schema([*KEYS, *stored.items()])
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def scanner(self, columns: list[str] | None = None, filter: Any = None, **_: Any) -> Any:
+        wanted = self._schema.names if columns is None else columns
+        schema = pa.schema([self._schema.field(name) for name in wanted])
+        batches = self._batches(schema, filter)
+        return SimpleNamespace(to_reader=lambda: pa.RecordBatchReader.from_batches(schema, batches))
+
+    def _batches(self, schema: pa.Schema, condition: Any) -> Iterator[pa.RecordBatch]:
+        tested = _tested_columns(self._schema, condition)
+        needed = [name for name in self._schema.names if name in {*schema.names, *tested}]
+        prune = condition if set(tested) & set(KEYS.names) else None
+        size = max(1, BLOCK_ROWS // self._width) * self._every
+        for span in _matching(self._spans, prune, self._schema):
+            make_rows = self._open(span, needed)
+            first = -(-span.first_step // self._every) * self._every
+            blocks = [
+                span._replace(first_step=step, last_step=min(step + size - 1, span.last_step))
+                for step in range(first, span.last_step + 1, size)
+            ]
+            for block in _matching(blocks, prune, self._schema):
+                steps = np.arange(block.first_step, block.last_step + 1, self._every)
+                rows = make_rows(steps)
+                if "chain" in needed:
+                    rows["chain"] = np.full(len(steps) * self._width, span.chain, np.int32)
+                if "step" in needed:
+                    rows["step"] = np.repeat(steps, self._width)
+                table = pa.table(rows)
+                table = table if condition is None else table.filter(condition)
+                yield from table.select(schema.names).cast(schema).to_batches()
+
+    def _open(self, span: Span, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+        values = [name for name in needed if name not in KEYS.names]
+        keys = ["first_step"] if self._slot is None else ["first_step", self._slot]
+        table = self._folder.read_table(span.file, list(dict.fromkeys(keys + values)))
+        table = table.combine_chunks()
+        holding = _holding(table, self._slot)
+
+        def make_rows(steps: Array) -> dict[str, Any]:
+            rows = pa.array(holding(steps))
+            return {name: table[name].take(rows) for name in values}
+
+        return make_rows
+
+
+class AssignmentScan(StepScan):
+    """A row for every step and unit. `node` gives each unit's position in the stored order."""
+
+    def __init__(
+        self, folder: Folder, spans: Sequence[Span], units: pa.Array, node: Array, every: int = 1
+    ) -> None:
+        super().__init__(folder, spans, {}, "district", len(units), every)
+        self._units, self._node = units, node
+        unit = pa.dictionary(pa.int32(), pa.string())
+        self._schema = pa.schema([*KEYS, ("unit", unit), ("district", pa.int32())])
+
+    def _open(self, span: Span, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+        plans = shard_plans(self._folder, span.file)
+        position = np.arange(len(self._units), dtype=np.int32)
+
+        def make_rows(steps: Array) -> dict[str, Any]:
+            return {
+                "unit": pa.DictionaryArray.from_arrays(np.tile(position, len(steps)), self._units),
+                "district": plans(steps).take(self._node, axis=1).ravel(),
+            }
+
+        return make_rows
+
+
+def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
+    """A function from a shard's steps to their plans, as [step, position] districts from 1."""
+    table = folder.read_table(name).combine_chunks()
+    holding, district = _holding(table, "district"), table["district"].to_numpy()
+
+    def plans(steps: Array) -> Array:
+        rows = holding(steps)
+        offset, runs = run_bounds(table["lengths"].chunk(0).take(rows))
+        start, stop = runs.reshape(-1, 2).T
+        row = np.repeat(np.arange(len(rows)), np.diff(offset) // 2)
+        order = np.argsort(row // (len(rows) // len(steps)) * stop.max() + start)
+        return np.repeat(district[rows[row[order]]], (stop - start)[order]).reshape(len(steps), -1)
+
+    return plans
+
+
+_SPELL_COLUMNS = ("first_step", "last_step")
+
+
+def _holding(table: pa.Table, slot_column: str | None) -> Callable[[Array], Array]:
+    """A function from evenly spaced steps to the rows that hold at each, step by step."""
+    first_step = table["first_step"].to_numpy()
+    slot = np.zeros(len(table), np.int32)
+    if slot_column is not None:
+        slot = pc.dictionary_encode(table[slot_column].combine_chunks()).indices.to_numpy()
+    slots, row = int(slot.max()) + 1, np.arange(len(table), dtype=np.int32)
+
+    def holding(steps: Array) -> Array:
+        every = steps[1] - steps[0] if len(steps) > 1 else 1
+        begun = first_step <= steps[-1]
+        since = np.maximum(first_step[begun] - steps[0] + every - 1, 0) // every
+        latest = np.zeros(len(steps) * slots, np.int32)
+        np.maximum.at(latest, since * slots + slot[begun], row[begun])
+        return np.maximum.accumulate(latest.reshape(-1, slots), axis=0).ravel()
+
+    return holding
+
+
+def _tested_columns(schema: pa.Schema, condition: Any) -> list[str]:
+    """The columns that a filter mentions: those without which it cannot be applied."""
+    tested = []
+    for name in schema.names if condition is not None else ():
+        try:
+            ds.dataset(schema.empty_table().drop_columns(name)).scanner(filter=condition)
+        except pa.ArrowInvalid:
+            tested.append(name)
+    return tested
+
+
+def _matching(spans: Sequence[Span], condition: Any, schema: pa.Schema) -> Sequence[Span]:
+    """The spans whose chain and steps do not rule out the filter. No file is opened."""
+    if condition is None or not spans:
+        return spans
+    chain, step = pc.field("chain"), pc.field("step")
+    guarantees = [
+        (chain == pa.scalar(span.chain, pa.int32()))
+        & (step >= pa.scalar(span.first_step, pa.int64()))
+        & (step <= pa.scalar(span.last_step, pa.int64()))
+        for span in spans
+    ]
+    names = [str(i) for i in range(len(spans))]
+    index = ds.FileSystemDataset.from_paths(
+        names, schema, ds.ParquetFileFormat(), fs.LocalFileSystem(), guarantees
+    )
+    return [spans[int(fragment.path)] for fragment in index.get_fragments(condition)]

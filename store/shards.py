@@ -1,0 +1,77 @@
+"""Assignments and scores as Parquet. Nothing here needs the compiler, so queries start quickly."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from manymaps.store.folder import Folder
+
+if TYPE_CHECKING:
+    from manymaps.sampler.spells import Spells
+
+
+def write_assignments(folder: Folder, name: str, spells: "Spells") -> pa.Buffer:
+    """A district is stored as lengths, which alternately skip and take units.
+
+    They are small numbers, so split into byte planes they compress to about a byte each.
+    """
+    lengths = np.empty_like(spells.runs)
+    np.subtract(spells.runs[1:], spells.runs[:-1], out=lengths[1:])
+    lengths[spells.offset[:-1]] = spells.runs[spells.offset[:-1]]
+    kind = pa.list_(pa.field("element", pa.int32(), nullable=False))
+    table = pa.table(
+        {
+            "first_step": spells.first_step,
+            "district": spells.district.astype(np.int32) + 1,
+            "lengths": pa.ListArray.from_arrays(spells.offset, lengths, kind),
+        }
+    )
+    encodings = {"first_step": "DELTA_BINARY_PACKED", "lengths.list.element": "BYTE_STREAM_SPLIT"}
+    return folder.write_table(
+        name,
+        table,
+        use_dictionary=["district"],
+        column_encoding=encodings,
+        write_statistics=["first_step"],
+    )
+
+
+def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The offsets of each row's runs, and the runs' starts and stops."""
+    offset = lengths.offsets.to_numpy()
+    offset = offset - offset[0]
+    ends = np.cumsum(lengths.flatten().to_numpy(), dtype=np.int64)
+    return offset, ends - np.repeat(np.r_[0, ends[offset[1:-1] - 1]], np.diff(offset))
+
+
+def read_spells(folder: Folder, name: str) -> "Spells":
+    from manymaps.sampler.spells import Spells
+
+    table = folder.read_table(name)
+    offset, runs = run_bounds(table["lengths"].combine_chunks())
+    district = (table["district"].to_numpy() - 1).astype(np.uint16)
+    return Spells(table["first_step"].to_numpy(), district, offset, runs.astype(np.int32))
+
+
+def write_scores(folder: Folder, name: str, table: pa.Table) -> None:
+    """Fractions do not compress and integers pack well, so no compressor is worth its time."""
+    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+    folder.write_table(
+        name,
+        table,
+        compression="none",
+        use_dictionary=["election"],
+        column_encoding={
+            column: "DELTA_BINARY_PACKED" for column in integers if column != "election"
+        },
+        write_statistics=["first_step"],
+    )
+
+
+def column_types(table: pa.Table) -> dict[str, str]:
+    return {
+        field.name: "string" if pa.types.is_dictionary(field.type) else str(field.type)
+        for field in table.schema
+    }
