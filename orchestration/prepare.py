@@ -13,6 +13,7 @@ from manymaps.orchestration.jobs import Job, ensemble_folder
 from manymaps.orchestration.states import ReadyState, ready_state
 from manymaps.orchestration.study import Study
 from manymaps.sampler.streams import STREAM_VERSION
+from manymaps.scoring.scorer import check_tally_names
 from manymaps.scoring.weights import edge_weights
 from manymaps.store.folder import Folder
 from manymaps.store.records import (
@@ -85,6 +86,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
         hulls = any(each.settings.scores for each in every if each.settings.state == name)
         old = (out, before.states[name]) if out and before and name in before.states else None
         states[name] = ready_state(name, settings, study.folder, hulls, old)
+        check_tally_names(states[name].state)
         for repair in states[name].state.repairs:
             log.info("%s: %s", name, repair)
 

@@ -126,6 +126,7 @@ def _private_ray(workers: int | None) -> Iterator[None]:
     with patch.dict(os.environ, PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         import ray
         from ray._private import node, ray_constants
+        from ray._raylet import AuthenticationTokenLoader
 
         if ray.is_initialized():  # the caller's own
             yield
@@ -137,7 +138,9 @@ def _private_ray(workers: int | None) -> Iterator[None]:
             # That server asks cloud metadata addresses who it is, even with usage reports off.
             patch.object(node.Node, "start_api_server"),
         ):
+            tokens = AuthenticationTokenLoader.instance()  # remembers the process's last token
             try:
+                tokens.reset_cache()
                 ray.init(
                     address="local",
                     num_cpus=workers,
@@ -149,6 +152,7 @@ def _private_ray(workers: int | None) -> Iterator[None]:
                 yield
             finally:
                 ray.shutdown()
+                tokens.reset_cache()
 
 
 @contextmanager

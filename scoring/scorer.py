@@ -120,7 +120,6 @@ def _over_districts(name: str, plans: Changes, columns: dict[str, Any]) -> pa.Ta
 
 def make_scorer(state: State, hulls: bool) -> Scorer:
     graph, units = state.graph, units_table(state.graph)
-    _check_tally_names(state, units.column_names)
     fixed: list[Array] = []
 
     def add(values: Array, whole: bool) -> Column:
@@ -152,10 +151,10 @@ def make_scorer(state: State, hulls: bool) -> Scorer:
     )
 
 
-def _check_tally_names(state: State, unit_columns: list[str]) -> None:
+def check_tally_names(state: State) -> None:
     """Tallies keep their names in the views, where SQL ignores case."""
     taken = {"ensemble", "state", "plan", "chain", "step", "district", "label", "first_step"}
-    taken |= {"position", "cut_edges", *unit_columns}
+    taken |= {"position", "cut_edges", *units_table(state.graph).column_names}
     taken |= set(re.findall(r"AS (\w+)", definition("districts")))
     for name, values in state.graph.tallies.items():
         if name.lower() == "population" and np.array_equal(values, state.graph.population):

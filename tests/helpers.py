@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import networkx as nx
+from oracles import canonical
 
 import manymaps
 
@@ -54,3 +55,25 @@ def fingerprint(results, view="assignments", where="true"):
     rows, digest = results.sql(query).iloc[0]
     assert rows
     return rows, digest
+
+
+def graph_study(graph, folder, state=None, **ensemble):
+    """A study of one ensemble, "e", on a networkx graph."""
+    state = {
+        "file": write_graph(graph, folder / "graph.json"),
+        "population": "population",
+        **(state or {}),
+    }
+    return {
+        "states": {"S": state},
+        "ensembles": {"e": {"state": "S", "chains": 1, "seed": 1, **ensemble}},
+    }
+
+
+def sampled_plans(results, where="true"):
+    """The plans of a graph whose nodes count from 0, as canonical tuples in chain order."""
+    rows = results.sql(
+        f"SELECT district FROM assignments WHERE {where} ORDER BY ensemble, chain, step, unit::INT"
+    )
+    units = next(iter(results.manifest.states.values())).units
+    return [canonical(plan) for plan in rows["district"].to_numpy().reshape(-1, units).tolist()]
