@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 
 from manymaps.errors import InputError, StoreError, suggestion
 from manymaps.scoring.engine import connect
@@ -18,6 +19,7 @@ from manymaps.store.folder import Folder
 from manymaps.store.records import Manifest, read_manifest
 
 if TYPE_CHECKING:
+    from manymaps.analysis.convergence import Diagnosis, Screening, Verdict
     from manymaps.geography.state import State
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -28,6 +30,7 @@ class Results:
 
     def __init__(self, out: str | os.PathLike[str]) -> None:
         self.out = Folder.at(out)
+        self.screenings: dict[str, tuple[object, Screening]] = {}  # see `convergence.screen`
         self.views()
 
     def __repr__(self) -> str:
@@ -60,23 +63,37 @@ class Results:
         views = self.views()
         words = set(re.findall(r"\w+", query.lower()))
         try:
-            with self._connect(views, words & set(views.makers)) as connection:
+            with self._reading(), self._connect(views, words & set(views.makers)) as connection:
                 rows = connection.sql(query, params=parameters)
                 if rows is None:
                     raise InputError("the SQL is not a query, so it has no rows to give.")
                 yield rows
-        except (duckdb.Error, OSError) as error:
-            # A failed read comes back through DuckDB and Arrow as text.
-            if damage := re.search(
-                r"[^\n]*\.parquet (is missing\.|cannot be read[^\n]*)", str(error)
-            ):
-                raise StoreError(damage[0][max(damage[0].find(str(self.out)), 0) :]) from error
-            if not isinstance(error, duckdb.ProgrammingError | duckdb.DataError):
-                raise
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
             hint = f"The views are {', '.join(views.makers)}."
             raise InputError(
                 str(error), hint * isinstance(error, duckdb.CatalogException)
             ) from error
+
+    def select(
+        self, rows: Any, columns: str, where: str = "true", parameters: Parameters = None
+    ) -> pa.Table:
+        """SQL expressions over one scan or Arrow table, in the order of its rows."""
+        with self._reading(), connect(threads=1) as connection:
+            connection.register("scanned", rows)
+            query = f"SELECT {columns} FROM scanned WHERE {where}"
+            return connection.sql(query, params=parameters).to_arrow_table()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """A failed read comes back through DuckDB and Arrow as text."""
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            if damage := re.search(
+                r"[^\n]*\.parquet (is missing\.|cannot be read[^\n]*)", str(error)
+            ):
+                raise StoreError(damage[0][max(damage[0].find(str(self.out)), 0) :]) from error
+            raise
 
     def connection(self) -> duckdb.DuckDBPyConnection:
         """A new DuckDB connection with every view, as OUT stands now."""
@@ -98,3 +115,35 @@ class Results:
         if name not in states:
             raise InputError(f'there is no state "{name}".', suggestion(name, states))
         return read_state(self.out, states[name])
+
+    def names(self, ensemble: str | None = None) -> list[str]:
+        """Every ensemble's name, or just the one given."""
+        manifest = self.manifest
+        records = manifest.ensembles if ensemble is None else [manifest.ensemble(ensemble)]
+        return [record.name for record in records]
+
+    def diagnose(self, ensemble: str | None = None, shares: Sequence[str] = ()) -> pd.DataFrame:
+        """R-hat, effective sample sizes and more: a row for each ensemble and score.
+
+        Each election's ranked shares are among the scores. `shares` adds those of ratios of
+        tallies, such as "black/vap".
+        """
+        from manymaps.analysis.convergence import table
+
+        return table(self.diagnoses(ensemble, shares))
+
+    def diagnoses(
+        self, ensemble: str | None = None, shares: Sequence[str] = ()
+    ) -> "list[Diagnosis]":
+        """For each ensemble, the rows of `diagnose`, its verdict, and what no chain redrew."""
+        from manymaps.analysis.convergence import diagnose
+        from manymaps.analysis.draws import Draws, shares_of
+
+        every_draws = [Draws(self, name) for name in self.names(ensemble)]
+        return list(map(diagnose, every_draws, shares_of(every_draws, shares)))
+
+    def verdict(self, ensemble: str) -> "Verdict":
+        """Whether the ensemble has converged, and if not, about how many more steps it needs."""
+        from manymaps.analysis.convergence import verdict
+
+        return verdict(self, ensemble)

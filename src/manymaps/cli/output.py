@@ -1,5 +1,6 @@
 """Rows on stdout, as a table, CSV, JSON or Parquet."""
 
+import math
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from manymaps.errors import InputError
+from manymaps.scoring.engine import connect
 
 TABLE_ROWS = 1000
 BATCH_ROWS = 100_000
@@ -20,20 +22,26 @@ AS_CSV_TEXT = r"""
 """
 
 
-def print_table(frame: pd.DataFrame) -> None:
+def print_table(frame: pd.DataFrame, figures: int = 6, null: str = "NULL") -> None:
     if frame.empty:
         print("  ".join(frame.columns))
         return
-    cells = frame.astype(object).map(_cell)
+    cells = frame.astype(object).map(_cell, figures=figures, null=null)
     print(cells.to_string(index=False))
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, figures: int, null: str) -> str:
     if value is None or value is pd.NA or value != value:
-        return "NULL"
+        return null
     if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 1e6 else f"{value:.6g}"
+        return f"{value:.0f}" if abs(value) >= 10**figures else f"{value:.{figures}g}"
     return str(value)
+
+
+def print_json(frame: pd.DataFrame) -> None:
+    """JSON has no NaN and no infinity, so both become null."""
+    with connect() as connection:
+        _print_json(connection.from_df(frame.replace([math.inf, -math.inf], math.nan)))
 
 
 def print_relation(rows: duckdb.DuckDBPyRelation, format: str) -> None:

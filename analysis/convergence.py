@@ -1,0 +1,238 @@
+"""Whether an ensemble's chains have converged, score by score and as a whole."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from manymaps.analysis import mixing
+from manymaps.analysis.draws import Draws, Score, Series, subsample
+from manymaps.analysis.movement import Movement, movement, repeat_rate
+from manymaps.errors import counted, listing
+
+if TYPE_CHECKING:
+    from manymaps.analysis.results import Results
+
+MOST_RHAT, LEAST_ESS = 1.01, 400
+LAGS = (1, 10, 100, 1000, 10_000)
+QUANTILES = {
+    "low": 0.025,
+    "lower_quartile": 0.25,
+    "median": 0.5,
+    "upper_quartile": 0.75,
+    "high": 0.975,
+}
+COLUMNS = [
+    *("ensemble", "score", "election", "rank", "rhat", "ess_bulk", "ess_tail", "mcse", "converged"),
+    *("plans", "every", "mean", "sd", *QUANTILES, "repeat_rate"),
+    *("chain_distance", "first_10_distance", "first_50_distance"),
+    *(f"autocorrelation_{lag}" for lag in LAGS),
+]
+# The quick verdict's subsample, and the shortfalls between which it leaves a score in doubt.
+SCREEN_PLANS, SCREEN_STEPS = 8000, 250
+DOUBT = (0.4, 2.0)
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ensemble: str
+    converged: bool
+    more_steps: int | None  # stored steps for each chain; None where more would not help
+    reason: str
+
+    def __str__(self) -> str:
+        state = "has converged" if self.converged else "has not converged"
+        more = (
+            f" It needs about {self.more_steps:,} more steps per chain." if self.more_steps else ""
+        )
+        return f'Ensemble "{self.ensemble}" {state}: {self.reason}.{more}'
+
+
+class Diagnosis(NamedTuple):
+    rows: list[Row]
+    verdict: Verdict
+    chains: list[Movement]
+
+    def warnings(self) -> list[str]:
+        return [text for chain in self.chains if (text := chain.warning())]
+
+    def notes(self) -> list[str]:
+        """What the rows were computed from, then the warnings."""
+        notes = []
+        if not math.isnan(rate := repeat_rate(self.chains)):
+            notes.append(f"{rate:.2%} of steps repeat the plan before.")
+        if (every := max((row["every"] for row in self.rows), default=1)) > 1:
+            notes.append(
+                f"Ranked shares are from {subsample([chain.steps for chain in self.chains], every)}."
+            )
+        return notes + self.warnings()
+
+
+class Screening(NamedTuple):
+    """What an even subsample shows. It is small, and is kept until the ensemble changes."""
+
+    rows: dict[Score, Row]
+    verdict: Verdict
+    every: int
+    series: dict[Score, Series]  # of cut edges and seats
+
+
+def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
+    """Every score over every step, and ranked shares over a subsample of long chains."""
+    scores, chains = draws.scores() + draws.ranks(shares), movement(draws)
+    frozen = [each.chain for each in chains if not each.changes]
+    shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
+    found = {each.score: shared | _measure(each) | _checks(each) for each in draws.series(scores)}
+    rows = {score: found[score] for score in scores if score in found}
+    for row in rows.values():
+        row["converged"] = _vote(row, draws, frozen)
+    return Diagnosis(list(rows.values()), _judge(draws, rows, frozen), chains)
+
+
+def table(diagnoses: Sequence[Diagnosis]) -> pd.DataFrame:
+    frame = pd.DataFrame([row for each in diagnoses for row in each.rows], columns=COLUMNS)
+    return frame.astype({"rank": "Int32", "converged": "boolean"})
+
+
+def verdict(results: "Results", ensemble: str) -> Verdict:
+    """The verdict of `diagnose`, at a small part of its cost."""
+    return screen(Draws(results, ensemble)).verdict
+
+
+def screen(draws: Draws) -> Screening:
+    """Judge on a subsample. Where that leaves the verdict in doubt, measure as `diagnose` does."""
+    kept, stamp = draws.results.screenings, (draws.record.folder, draws.ledger.scores, draws.steps)
+    if draws.name not in kept or kept[draws.name][0] != stamp:
+        kept[draws.name] = stamp, _screen(draws)
+    return kept[draws.name][1]
+
+
+def _screen(draws: Draws) -> Screening:
+    steps = max(SCREEN_STEPS, SCREEN_PLANS // max(1, len(draws.steps)))
+    every = max(1, -(-min(draws.steps, default=0) // steps))
+    rows, shown, moved = {}, {}, np.zeros(len(draws.chains), bool)
+    for series in draws.series(draws.scores() + draws.ranks(), every):
+        rows[series.score] = _measure(series)
+        if not moved.all():
+            moved |= [mixing.varies(chain) for chain in series.chains]
+        if series.score.score in ("cut_edges", "seats"):
+            shown[series.score] = series._replace(chains=[each.copy() for each in series.chains])
+    frozen = [] if moved.all() else [each.chain for each in movement(draws) if not each.changes]
+    if every > 1 and len(draws.chains) > 1 and not frozen:
+        _settle(draws, rows)
+    return Screening(rows, _judge(draws, rows, frozen), every, shown)
+
+
+def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
+    """Measure the doubtful scores again in full, until one of them fails."""
+    worst_first = sorted(rows, key=lambda score: -_shortfall(rows[score]))
+    if not any(row["varies"] for row in rows.values()):
+        doubtful = worst_first  # the subsample may have missed a rare value
+    elif _shortfall(rows[worst_first[0]]) > DOUBT[1]:
+        return
+    else:
+        doubtful = [score for score in worst_first if _shortfall(rows[score]) > DOUBT[0]]
+    for scores in (doubtful[:1], doubtful[1:]):
+        for series in draws.series(scores):
+            rows[series.score] = _measure(series)
+            if _shortfall(rows[series.score]) > 1:
+                return
+
+
+def _measure(series: Series) -> Row:
+    matrix, values = series.matrix(), np.sort(series.defined())
+    # Quantiles are values that some plan has, so that seats stay whole.
+    quantiles = {name: values[math.ceil(q * len(values)) - 1] for name, q in QUANTILES.items()}
+    return {
+        **series.score._asdict(),
+        **mixing.mixing(matrix),
+        "mcse": mixing.mcse(matrix),
+        "varies": mixing.varies(matrix),
+        "plans": len(values),
+        "every": series.every,
+        "mean": values.mean(),
+        "sd": values.std(),
+        **quantiles,
+    }
+
+
+def _checks(series: Series) -> Row:
+    """A subsample has no autocorrelation at lags shorter than its spacing, or between them."""
+    matrix, every = series.matrix(), series.every
+    if not matrix.size:
+        return {}
+    by_lag = mixing.autocorrelation(matrix)
+    at_lags = np.interp(LAGS, np.arange(len(by_lag)) * every, by_lag, right=np.nan)
+    return mixing.distances(matrix) | {
+        f"autocorrelation_{lag}": value if lag >= every else np.nan
+        for lag, value in zip(LAGS, at_lags, strict=True)
+    }
+
+
+def _shortfall(row: Row) -> float:
+    """About how many times as long the chains should be; above 1 just when the score fails.
+
+    An effective sample size grows with the length, and R-hat² - 1 falls with it.
+    """
+    if not row["varies"]:
+        return 0
+    by_rhat = (row["rhat"] ** 2 - 1) / (MOST_RHAT**2 - 1)
+    by_ess = LEAST_ESS / min(row["ess_bulk"], row["ess_tail"])
+    return math.inf if math.isnan(by_rhat + by_ess) else max(by_rhat, by_ess)
+
+
+def _vote(row: Row, draws: Draws, frozen: list[int]) -> bool | None:
+    if frozen:
+        return False
+    return bool(len(draws.chains) > 1 and _shortfall(row) <= 1) if row["varies"] else None
+
+
+def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
+    def no(reason: str, more_steps: int | None = None) -> Verdict:
+        return Verdict(draws.name, False, more_steps, reason)
+
+    steps = min(draws.steps, default=0)
+    votes = {score: row for score, row in rows.items() if row["varies"]}
+    if not draws.plans:
+        return no("it has no plans yet")
+    if len(draws.chains) == 1:
+        return no("one chain has nothing to be checked against. Run at least two, and better four")
+    if steps < mixing.FEWEST_STEPS:
+        return no(f"a chain of {counted(steps, 'step')} is too short to judge", LEAST_ESS)
+    if frozen:
+        which = f"chain {frozen[0]}" if len(frozen) == 1 else f"chains {listing(frozen)} each"
+        return no(f"{which} stayed on one plan throughout")
+    if not votes:
+        return no("every plan has the same scores, so there is nothing to judge by")
+
+    failing = [score for score, row in votes.items() if _shortfall(row) > 1]
+    notes = f", judged on the first {steps:,} steps of each chain" * (max(draws.steps) > steps)
+    if not failing:
+        return Verdict(
+            draws.name,
+            True,
+            None,
+            f"every score that varies has R-hat at most {MOST_RHAT} and effective sample sizes of"
+            f" at least {LEAST_ESS}{notes}",
+        )
+    worst = max(failing, key=lambda score: _shortfall(rows[score]))
+    row = rows[worst]
+    size = min(row["ess_bulk"], row["ess_tail"])
+    sample = f" in a subsample of {row['plans']:,} plans" * (row["every"] > 1)
+    times = _shortfall(row) if math.isfinite(row["rhat"]) else LEAST_ESS / size
+    return no(
+        f"{worst} has R-hat {row['rhat']:.3f} and effective sample size {math.floor(size):,}"
+        f"{sample}, where the limits are {MOST_RHAT} and {LEAST_ESS}{notes}",
+        # A short chain has not seen its slowest changes, and understates the need by about half.
+        _round_up(steps * (2 * max(times, 1) - 1)),
+    )
+
+
+def _round_up(steps: float) -> int:
+    """To two figures."""
+    unit = 10 ** max(0, math.floor(math.log10(steps)) - 1)
+    return math.ceil(steps / unit) * unit

@@ -1,0 +1,102 @@
+"""What each chain did to the map: how often it stood still, and what it never redrew.
+
+A district is known by a 64-bit sum of random numbers for its units, never by its number, which
+ReCom hands on arbitrarily.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.analysis.draws import Draws
+from manymaps.errors import counted, listing
+from manymaps.store.scan import Array
+from manymaps.store.shards import run_bounds
+
+
+class Movement(NamedTuple):
+    chain: int
+    steps: int
+    changes: int  # stored steps whose plan differs from the one before
+    districts: list[int]  # that kept their shape, by their numbers in the chain's first plan
+    units: list[str]  # of those districts; under Swap, also all that were never swapped
+
+    def warning(self) -> str | None:
+        if not self.units:
+            return None
+        units = f"{counted(len(self.units), 'unit')}: {listing(self.units)}"
+        if not self.districts:
+            return f"Chain {self.chain} never moved {units}."
+        districts = "district" + "s" * (len(self.districts) > 1)
+        return (
+            f"Chain {self.chain} never redrew {districts} {listing(self.districts)} of its first"
+            f" plan, and never moved {units}."
+        )
+
+
+def repeat_rate(chains: list[Movement]) -> float:
+    """The share of stored steps that gave back the plan before."""
+    steps = sum(each.steps - 1 for each in chains)
+    return 1 - sum(each.changes for each in chains) / steps if steps else np.nan
+
+
+def movement(draws: Draws) -> list[Movement]:
+    return [_follow(draws, chain) for chain in draws.chains]
+
+
+def _follow(draws: Draws, chain: int) -> Movement:
+    ids, count = draws.views.unit_ids(draws.settings["state"]), draws.settings["districts"]
+    folder, shards = draws.results.out / draws.record.folder, draws.ledger.chains[chain]
+    prefix = np.random.default_rng(0).integers(2**64, size=len(ids) + 1, dtype=np.uint64)
+    same_shape = np.ones(len(ids), bool)
+    same_number = np.full(len(ids), draws.settings["method"] == "swap")
+    changes, latest = 0, np.empty(0, np.uint64)
+    for shard in shards:
+        table = (folder / "assignments").read_table(shard.file)
+        number = table["district"].to_numpy()
+        offset, runs = run_bounds(table["lengths"].combine_chunks())
+        shape = _scrambled(
+            np.add.reduceat(prefix[runs[1::2]] - prefix[runs[::2]], offset[:-1] // 2)
+        )
+        if shard is shards[0]:
+            opening = offset[: count + 1], runs[: offset[count]], len(ids)
+            first_shape, first_number = (
+                _by_unit(shape[:count], *opening),
+                _by_unit(number[:count], *opening),
+            )
+        for same, values, first in (
+            (same_shape, shape, first_shape),
+            (same_number, _scrambled(number), _scrambled(first_number)),
+        ):
+            if same.any():
+                spells = _by_unit(np.ones(len(values)), offset, runs, len(ids))
+                same &= _by_unit(values, offset, runs, len(ids)) == spells * first
+        plans = np.r_[latest, _plans(table["first_step"].to_numpy(), number, shape)]
+        changes, latest = changes + int(np.count_nonzero(np.diff(plans))), plans[-1:]
+    districts = np.unique(first_number[same_shape]).tolist()
+    units = sorted(ids.filter(same_shape | same_number).to_pylist())
+    return Movement(chain, shards[-1].last_step, changes, districts, units)
+
+
+def _scrambled(values: Array) -> Array:
+    """Not linear, or every plan's districts would have the same sum."""
+    mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+
+
+def _by_unit(values: Array, offset: Array, runs: Array, units: int) -> Array:
+    """For each unit, the sum of the values of the spells that hold it."""
+    by_run = np.repeat(values.astype(np.uint64), np.diff(offset) // 2)
+    steps = np.zeros(units + 1, np.uint64)
+    np.add.at(steps, runs[::2], by_run)
+    np.subtract.at(steps, runs[1::2], by_run)
+    return np.cumsum(steps)[:-1]
+
+
+def _plans(first_step: Array, number: Array, shape: Array) -> Array:
+    """The sum of its districts' shapes, for each plan that a shard begins."""
+    order = np.argsort(number.astype(np.uint16), kind="stable")
+    follows = np.flatnonzero(np.diff(number[order]) == 0)
+    change = shape.copy()
+    change[order[follows + 1]] -= shape[order[follows]]
+    return np.cumsum(change)[np.r_[np.diff(first_step) > 0, True]]

@@ -1,0 +1,56 @@
+"""Studies that the tests of convergence, comparisons, reports and dashboards share."""
+
+from functools import cache
+
+import numpy as np
+from helpers import run, write_graph
+
+ELECTIONS = {"Z": {"blue": "blue", "gold": "gold"}, "A": {"gold": "gold", "minority": "minority"}}
+ELECTIONS["sweep"] = {"all": "population", "minority": "minority"}
+
+
+@cache
+def small_study(synthetic_file):
+    """`long` converges, `short` does not, and `other` has another district count than `enacted`."""
+    state = {"file": str(synthetic_file), "id": "precinct", "population": "population"}
+    state |= {"county": "county", "tallies": ["minority"], "plans": {"enacted": "enacted"}}
+    common = {"state": "S", "districts": 4, "tolerance": 0.05, "seed": 1}
+    study = {
+        "states": {"S": state | {"elections": ELECTIONS}},
+        "ensembles": {
+            "long": common | {"steps": 12_001},
+            "short": common | {"steps": 150, "chains": 3, "weights": "county", "scores": ["reock"]},
+            "other": common | {"steps": 60, "chains": 2, "districts": 5},
+        },
+    }
+    return run(study, synthetic_file.with_name("exhibits"), segment_steps=5000)
+
+
+def graph_study(graph, folder, state=None, **ensemble):
+    state = {"file": write_graph(graph, folder / "graph.json"), "population": "population"} | (
+        state or {}
+    )
+    ensemble = {"state": "G", "tolerance": 0.0, "seed": 1, "steps": 200} | ensemble
+    return {"states": {"G": state}, "ensembles": {"e": ensemble}}
+
+
+def by_chain(results, ensemble, score, election=None, rank=None, every=1):
+    """A score as [chain, step], through the public views."""
+    where = f"ensemble = '{ensemble}' AND step % {every} = 0"
+    if rank is not None:
+        state = results.manifest.states[results.manifest.ensemble(ensemble).settings["state"]]
+        a, b = state.settings["elections"][election].values()
+        source = (
+            f"(SELECT chain, step, list_sort(list({a} / ({a} + {b})))[{rank}] AS ranked_share"
+            f" FROM districts WHERE {where} GROUP BY ALL)"
+        )
+    elif election is not None:
+        source = f"outcomes WHERE {where} AND election = '{election}'"
+    else:
+        source = f"plans WHERE {where}"
+    rows = results.sql(f"SELECT chain, {score}::DOUBLE AS x FROM {source} ORDER BY chain, step")
+    return rows["x"].to_numpy(float, na_value=np.nan).reshape(rows["chain"].nunique(), -1)
+
+
+def records(frame):
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
