@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from manymaps.analysis import mixing
-from manymaps.analysis.draws import Draws, Score, Series, subsample
+from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
 from manymaps.analysis.movement import Movement, movement, repeat_rate
+from manymaps.analysis.wording import size, subsample
 from manymaps.errors import counted, listing
 
 if TYPE_CHECKING:
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
 
 MOST_RHAT, LEAST_ESS = 1.01, 400
 LAGS = (1, 10, 100, 1000, 10_000)
-QUANTILES = {
-    "low": 0.025,
-    "lower_quartile": 0.25,
-    "median": 0.5,
-    "upper_quartile": 0.75,
-    "high": 0.975,
-}
 COLUMNS = [
     *("ensemble", "score", "election", "rank", "rhat", "ess_bulk", "ess_tail", "mcse", "converged"),
     *("plans", "every", "mean", "sd", *QUANTILES, "repeat_rate"),
@@ -32,8 +26,9 @@ COLUMNS = [
     *(f"autocorrelation_{lag}" for lag in LAGS),
 ]
 # The quick verdict's subsample, and the shortfalls between which it leaves a score in doubt.
+# On North Carolina's ensembles its shortfalls were 0.77 to 1.19 times those of the whole chains.
 SCREEN_PLANS, SCREEN_STEPS = 8000, 250
-DOUBT = (0.4, 2.0)
+DOUBT = (0.6, 1.6)
 Row = dict[str, Any]
 
 
@@ -86,7 +81,7 @@ def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
     scores, chains = draws.scores() + draws.ranks(shares), movement(draws)
     frozen = [each.chain for each in chains if not each.changes]
     shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
-    found = {each.score: shared | _measure(each) | _checks(each) for each in draws.series(scores)}
+    found = {each.score: shared | measure(each) | _checks(each) for each in draws.series(scores)}
     rows = {score: found[score] for score in scores if score in found}
     for row in rows.values():
         row["converged"] = _vote(row, draws, frozen)
@@ -116,7 +111,7 @@ def _screen(draws: Draws) -> Screening:
     every = max(1, -(-min(draws.steps, default=0) // steps))
     rows, shown, moved = {}, {}, np.zeros(len(draws.chains), bool)
     for series in draws.series(draws.scores() + draws.ranks(), every):
-        rows[series.score] = _measure(series)
+        rows[series.score] = measure(series)
         if not moved.all():
             moved |= [mixing.varies(chain) for chain in series.chains]
         if series.score.score in ("cut_edges", "seats"):
@@ -129,24 +124,22 @@ def _screen(draws: Draws) -> Screening:
 
 def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
     """Measure the doubtful scores again in full, until one of them fails."""
-    worst_first = sorted(rows, key=lambda score: -_shortfall(rows[score]))
+    worst_first = sorted(rows, key=lambda score: -shortfall(rows[score]))
     if not any(row["varies"] for row in rows.values()):
         doubtful = worst_first  # the subsample may have missed a rare value
-    elif _shortfall(rows[worst_first[0]]) > DOUBT[1]:
+    elif shortfall(rows[worst_first[0]]) > DOUBT[1]:
         return
     else:
-        doubtful = [score for score in worst_first if _shortfall(rows[score]) > DOUBT[0]]
+        doubtful = [score for score in worst_first if shortfall(rows[score]) > DOUBT[0]]
     for scores in (doubtful[:1], doubtful[1:]):
         for series in draws.series(scores):
-            rows[series.score] = _measure(series)
-            if _shortfall(rows[series.score]) > 1:
+            rows[series.score] = measure(series)
+            if shortfall(rows[series.score]) > 1:
                 return
 
 
-def _measure(series: Series) -> Row:
-    matrix, values = series.matrix(), np.sort(series.defined())
-    # Quantiles are values that some plan has, so that seats stay whole.
-    quantiles = {name: values[math.ceil(q * len(values)) - 1] for name, q in QUANTILES.items()}
+def measure(series: Series) -> Row:
+    matrix, values = series.matrix(), series.defined()
     return {
         **series.score._asdict(),
         **mixing.mixing(matrix),
@@ -156,7 +149,7 @@ def _measure(series: Series) -> Row:
         "every": series.every,
         "mean": values.mean(),
         "sd": values.std(),
-        **quantiles,
+        **dict(zip(QUANTILES, quantiles(values), strict=True)),
     }
 
 
@@ -173,7 +166,7 @@ def _checks(series: Series) -> Row:
     }
 
 
-def _shortfall(row: Row) -> float:
+def shortfall(row: Row) -> float:
     """About how many times as long the chains should be; above 1 just when the score fails.
 
     An effective sample size grows with the length, and R-hat² - 1 falls with it.
@@ -188,7 +181,7 @@ def _shortfall(row: Row) -> float:
 def _vote(row: Row, draws: Draws, frozen: list[int]) -> bool | None:
     if frozen:
         return False
-    return bool(len(draws.chains) > 1 and _shortfall(row) <= 1) if row["varies"] else None
+    return bool(len(draws.chains) > 1 and shortfall(row) <= 1) if row["varies"] else None
 
 
 def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
@@ -209,7 +202,7 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
     if not votes:
         return no("every plan has the same scores, so there is nothing to judge by")
 
-    failing = [score for score, row in votes.items() if _shortfall(row) > 1]
+    failing = [score for score, row in votes.items() if shortfall(row) > 1]
     notes = f", judged on the first {steps:,} steps of each chain" * (max(draws.steps) > steps)
     if not failing:
         return Verdict(
@@ -219,13 +212,13 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
             f"every score that varies has R-hat at most {MOST_RHAT} and effective sample sizes of"
             f" at least {LEAST_ESS}{notes}",
         )
-    worst = max(failing, key=lambda score: _shortfall(rows[score]))
+    worst = max(failing, key=lambda score: shortfall(rows[score]))
     row = rows[worst]
-    size = min(row["ess_bulk"], row["ess_tail"])
+    ess = min(row["ess_bulk"], row["ess_tail"])
     sample = f" in a subsample of {row['plans']:,} plans" * (row["every"] > 1)
-    times = _shortfall(row) if math.isfinite(row["rhat"]) else LEAST_ESS / size
+    times = shortfall(row) if math.isfinite(row["rhat"]) else LEAST_ESS / ess
     return no(
-        f"{worst} has R-hat {row['rhat']:.3f} and effective sample size {math.floor(size):,}"
+        f"{worst} has R-hat {row['rhat']:.3f} and effective sample size {size(ess)}"
         f"{sample}, where the limits are {MOST_RHAT} and {LEAST_ESS}{notes}",
         # A short chain has not seen its slowest changes, and understates the need by about half.
         _round_up(steps * (2 * max(times, 1) - 1)),

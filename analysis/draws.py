@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from manymaps.errors import InputError, counted, suggestion
+from manymaps.errors import InputError, suggestion
 from manymaps.scoring.engine import identifier
 from manymaps.scoring.views import Views
 from manymaps.store.scan import KEYS, Array
@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 RANKED_SHARE = "ranked_share"
 SUBSAMPLE = 100_000  # plans, for whatever needs every district of each
 MOST_VALUES = 20_000_000  # fetched at once
+QUANTILES = {
+    "low": 0.025,
+    "lower_quartile": 0.25,
+    "median": 0.5,
+    "upper_quartile": 0.75,
+    "high": 0.975,
+}
 
 
 class Score(NamedTuple):
@@ -68,6 +75,13 @@ class Draws:
         self.steps = [steps for steps in self.ledger.steps() if steps]
         self.plans = sum(self.steps)
 
+    @staticmethod
+    def with_plans(results: "Results", ensemble: str) -> "Draws":
+        draws = Draws(results, ensemble)
+        if not draws.plans:
+            raise InputError(f'ensemble "{ensemble}" has no plans yet.', "Run its study.")
+        return draws
+
     @property
     def subsample_every(self) -> int:
         most = min(SUBSAMPLE, MOST_VALUES // self.settings["districts"])
@@ -100,7 +114,7 @@ class Draws:
         """
         if not self.plans:
             return
-        whole = sorted((each for each in scores if each.rank is None), key=lambda s: s.score)
+        whole = sorted(set(scores) & set(self.scores()), key=lambda each: (each.score, str(each)))
         size = max(1, MOST_VALUES * every // self.plans)
         for table, of_elections in (("plans", False), ("outcomes", True)):
             wanted = [each for each in whole if (each.election is not None) == of_elections]
@@ -115,7 +129,7 @@ class Draws:
             yield from self._present(columns, every)
 
     def one(self, score: Score, every: int = 1) -> Series:
-        for series in self.series([score] if score.rank or score in self.scores() else [], every):
+        for series in self.series([score], every):
             return series
         raise InputError(
             f'no plan of ensemble "{self.name}" has the score {score}.',
@@ -146,6 +160,18 @@ class Draws:
         tallies += [column for columns in elections.values() for column in columns]
         ratios = {f"{a}/{b}": (a, [b]) for a, b in permutations(dict.fromkeys(tallies), 2)}
         return ratios | {name: (columns[0], columns) for name, columns in elections.items()}
+
+    def party(self, election: str) -> str:
+        """The one that the election's scores speak of."""
+        return next(iter(self.state.settings["elections"][election]))
+
+    def share_title(self, share: str) -> str:
+        return (
+            f"Share for {self.party(share)} in {share}" if share in self.ledger.elections else share
+        )
+
+    def seats_title(self, election: str) -> str:
+        return f"Seats for {self.party(election)} in {election}, of {self.settings['districts']}"
 
     def _share_sql(self, share: str) -> str:
         shares_of([self], [share])
@@ -184,7 +210,8 @@ def shares_of(ensembles: Sequence[Draws], shares: Sequence[str]) -> list[list[st
     return [[share for share in shares if share in each] for each in known]
 
 
-def subsample(steps: Sequence[int], every: int) -> str:
-    """The label for every `every`-th plan of chains with so many steps."""
-    plans = counted(sum(each // every for each in steps), "plan")
-    return plans if every == 1 else f"an even subsample of {plans} (1 in {every:,})"
+def quantiles(values: Array) -> Array:
+    """QUANTILES, as values that some plan has, so that seats stay whole."""
+    if not len(values):
+        return np.full(len(QUANTILES), np.nan)
+    return np.quantile(values, list(QUANTILES.values()), method="inverted_cdf")

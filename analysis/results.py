@@ -1,5 +1,6 @@
 """`Results`: the way in to everything that OUT holds."""
 
+import logging
 import os
 import re
 import tempfile
@@ -20,8 +21,10 @@ from manymaps.store.records import Manifest, read_manifest
 
 if TYPE_CHECKING:
     from manymaps.analysis.convergence import Diagnosis, Screening, Verdict
+    from manymaps.analysis.subjects import Plans, PlanSource
     from manymaps.geography.state import State
 
+log = logging.getLogger(__name__)
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
@@ -147,3 +150,24 @@ class Results:
         from manymaps.analysis.convergence import verdict
 
         return verdict(self, ensemble)
+
+    def compare(self, plan: "PlanSource", ensemble: str | None = None) -> pd.DataFrame:
+        """Where a named plan or an assignment file stands: a row for each ensemble and score."""
+        from manymaps.analysis.comparison import compare, table
+
+        comparisons = compare(self, plan, ensemble)
+        for note in dict.fromkeys(note for each in comparisons for note in each.notes):
+            log.warning("%s", note)
+        return table(comparisons)
+
+    def report(
+        self,
+        plans: "Plans | None" = None,
+        ensemble: str | None = None,
+        shares: Sequence[str] = (),
+    ) -> str:
+        """Write OUT/report.html and return its path. It shows `plans`, or else all named plans."""
+        from manymaps.analysis.report import REPORT, render
+
+        self.out.write(REPORT, render(self, plans, ensemble, shares).encode())
+        return f"{self.out}/{REPORT}"

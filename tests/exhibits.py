@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import geopandas
 import numpy as np
 from helpers import run, write_graph
 
@@ -54,3 +55,24 @@ def by_chain(results, ensemble, score, election=None, rank=None, every=1):
 
 def records(frame):
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+HOSTILE = ["<script>alert(1)</script>", 'a"b', "x'; DROP TABLE plans; --", r"$\frac{$ {{7*7}}"]
+
+
+@cache
+def hostile_study(synthetic_file):
+    """Every name that a user can choose is one that some language would act on."""
+    script, quote, drop, maths = HOSTILE
+    folder = synthetic_file.with_name("hostile")
+    folder.mkdir()
+    units = geopandas.read_parquet(synthetic_file)
+    units = units.rename(columns={"blue": quote, "gold": drop, "minority": script})
+    units["enacted"] = [HOSTILE[district - 1] for district in units["enacted"]]
+    units.to_parquet(folder / "units.parquet")
+    state = {"file": str(folder / "units.parquet"), "population": "population", "tallies": [script]}
+    state["elections"] = {name: {maths: quote, script: drop} for name in (maths, drop)}
+    state["plans"] = dict.fromkeys(HOSTILE, "enacted")
+    ensemble = {"state": script, "districts": 4, "tolerance": 0.05, "chains": 2, "steps": 100}
+    study = {"states": {script: state}, "ensembles": {"".join(HOSTILE): ensemble | {"seed": 1}}}
+    return run(study, folder / "out")

@@ -16,6 +16,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import arviz
 
+# Its compiled variance takes one pass, and loses a spread that is small beside the mean.
+arviz.Numba.disable_numba()
+
 
 @pytest.fixture
 def results(synthetic_file):
@@ -48,7 +51,7 @@ SERIES = {
     "two values, evenly": np.tile([0.0, 0, 1, 1], (4, 25)),
     "apart": autoregressive(0.5, 400) + np.arange(4)[:, None],
     "unequally spread": autoregressive(0.5, 400) * np.arange(1, 5)[:, None],
-    "large and close": 1e6 + autoregressive(0.9, 400),
+    "large and close": 1e9 + autoregressive(0.9, 400),
     **{f"{steps} steps": autoregressive(0.5, steps, seed=steps) for steps in range(4, 14)},
 }
 
@@ -139,18 +142,25 @@ def test_a_score_that_some_plans_lack():
     assert mixing.mixing(values[0])["rhat"] > 1.1
 
 
-@pytest.mark.parametrize("subsample", [400, 1000, 8000])
-def test_the_quick_verdict_is_that_of_diagnose(results, monkeypatch, subsample):
-    monkeypatch.setattr(convergence, "SCREEN_PLANS", subsample)
-    monkeypatch.setattr(convergence, "SCREEN_STEPS", 1)
-    fresh = manymaps.open(results.out.root)
+def test_the_verdict(results):
     for name, converged in {"long": True, "short": False}.items():
-        assert verdict(fresh, name).converged is converged
-        assert fresh.diagnose(name)["converged"].all() == converged
-    assert verdict(fresh, "long").more_steps is None
-    assert f"about {verdict(fresh, 'short').more_steps:,} more steps" in str(
-        verdict(fresh, "short")
-    )
+        assert verdict(results, name).converged is converged
+        assert results.diagnose(name)["converged"].all() == converged
+    assert verdict(results, "long").more_steps is None
+    short = verdict(results, "short")
+    assert f"about {short.more_steps:,} more steps" in str(short)
+
+
+def test_the_quick_verdict_is_that_of_diagnose_on_either_side_of_the_limits(
+    study, tmp_path, monkeypatch
+):
+    study["ensembles"]["e"] |= {"chains": 4, "steps": 15_000, "districts": 12, "tolerance": 0.1}
+    (diagnosis,) = run(study, tmp_path).diagnoses()
+    worst = max(map(convergence.shortfall, diagnosis.rows))
+    for room in (0.4, 0.7, 0.999, 1.001, 1.4, 3):
+        monkeypatch.setattr(convergence, "LEAST_ESS", 400 / (worst * room))
+        monkeypatch.setattr(convergence, "MOST_RHAT", np.sqrt(1 + (1.01**2 - 1) * worst * room))
+        assert verdict(manymaps.open(tmp_path), "e").converged == (room > 1)
 
 
 def test_the_steps_asked_for_bring_convergence(study, tmp_path):

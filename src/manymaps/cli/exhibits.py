@@ -1,12 +1,15 @@
 """Commands that say what the ensembles show."""
 
 import sys
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 import manymaps
 from manymaps.cli.app import InProcess, Out, app
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Format = Literal["table", "json"]
 Ensemble = Annotated[str | None, Option(help="Only this ensemble.")]
@@ -36,20 +39,63 @@ def diagnose(
 
 
 @app.command()
+def compare(
+    out: Out,
+    plan: Annotated[
+        str, Option(help="A plan that the study names, or a CSV of ids and districts.")
+    ],
+    ensemble: Ensemble = None,
+    format: Format = "table",
+) -> None:
+    """Say where a plan stands among the ensembles, score by score."""
+    from manymaps.cli.output import print_json
+
+    rows = manymaps.open(out).compare(plan, ensemble)
+    if format == "json":
+        print_json(rows)
+        print(*rows["verdict"].unique(), sep="\n", file=sys.stderr)
+    else:
+        _print_comparison(plan, rows)
+
+
+def _print_comparison(plan: str, rows: "pd.DataFrame") -> None:
+    from manymaps.analysis.comparison import beyond_all
+    from manymaps.analysis.wording import percent
+    from manymaps.cli.output import print_table
+
+    for ensemble, own in rows.groupby("ensemble", sort=False):
+        print(f'Plan "{plan}" among the {own["plans"].max():,} plans of ensemble "{ensemble}":')
+        shown = own[["score", "election", "value", "median", "low", "high"]]
+        print_table(shown.join(own[["below", "equal", "above", "mcse"]].map(percent)), 4, "")
+        for row in filter(beyond_all, own.to_dict("records")):
+            print(row["finding"])
+        print(own["verdict"].iloc[0], end="\n\n")
+
+
+@app.command()
+def report(
+    out: Out,
+    plan: Annotated[
+        list[str] | None, Option(help="A named plan or a CSV. [default: every named plan]")
+    ] = None,
+    ensemble: Ensemble = None,
+    share: Shares = None,
+) -> None:
+    """Write OUT/report.html: findings, maps, figures, convergence and methods, in one file."""
+    print(manymaps.open(out).report(plan, ensemble, share or ()))
+
+
+@app.command()
 def demo(
     out: Annotated[str, Argument(help="A new folder.")] = "demo",
     units: Annotated[int, Option(help="How many precincts to generate.")] = 1500,
     in_process: InProcess = False,
 ) -> None:
     """Make a synthetic state, run a study on it, and print what it found."""
-    from manymaps.cli.output import print_table
+    from manymaps.analysis.wording import HEADLINES
 
     results = manymaps.demo(out, units=units, in_process=in_process)
     print("Synthetica is a synthetic state: nothing here is real.\n")
-    print_table(
-        results.sql(
-            "SELECT ensemble, seats AS blue_seats, count(*) AS plans,"
-            " seats IN (SELECT seats FROM named_outcomes) AS as_enacted"
-            " FROM outcomes GROUP BY ALL ORDER BY ALL"
-        )
-    )
+    rows = results.compare("enacted")
+    _print_comparison("enacted", rows[rows["score"].isin(HEADLINES)])
+    print(f"The report is {results.report()}")

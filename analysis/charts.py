@@ -1,0 +1,161 @@
+"""Marks on one Matplotlib Axes, from arrays. Nothing here uses pyplot, so any thread may draw."""
+
+import io
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from scipy.ndimage import gaussian_filter1d
+
+from manymaps.analysis import mixing
+from manymaps.analysis.draws import Series
+from manymaps.store.scan import Array
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Plans are in warm ones.
+COLOURS = ("#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#777777")
+PLAN_STYLES = (("#D55E00", "o", "-"), ("#000000", "D", "--"), ("#882255", "^", ":"))
+FILL = "#A9CCE3"
+RANK = "Districts, from the lowest share to the highest"
+WIDTH = 8.0  # inches
+TRACE_POINTS, TRACE_CHAINS = 1000, 12
+Style = dict[str, Any]
+Marks = Sequence[tuple[str, Any]]  # each plan's name, and its value or values
+
+
+def plain(text: str) -> str:
+    """Matplotlib would read text between two dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def panels(rows: int, columns: int, height: float, fitted: bool = True) -> Figure:
+    figure = Figure((WIDTH, height), layout="constrained" if fitted else None)
+    for axes in figure.subplots(rows, columns, squeeze=False).flat:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+    return figure
+
+
+def label(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
+    axes.set_title(plain(title), fontsize=9, loc="left", y=1)  # a given y saves measuring the axes
+    axes.set_xlabel(plain(x), fontsize=9)
+    axes.set_ylabel(plain(y), fontsize=9)
+
+
+def legend(figure: Figure) -> None:
+    """One entry for each thing that any panel names, below them all."""
+    named = {
+        artist.get_gid(): artist
+        for axes in figure.axes
+        for artist in axes.get_children()
+        if artist.get_gid()
+    }
+    if named:
+        names = [plain(str(name)) for name in named]
+        columns = max(1, min(6, 100 // (max(map(len, names)) + 8)))
+        options: Style = {"ncols": columns, "frameon": False, "fontsize": 8}
+        key = figure.legend(list(named.values()), names, loc="outside lower center", **options)
+        for line in key.get_lines():
+            line.set(linewidth=1.8, alpha=1)
+
+
+def png(figure: Figure, dpi: int = 160) -> bytes:
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=dpi)
+    return data.getvalue()
+
+
+def boxes(axes: Axes, quantiles: Array, shift: float = 0, width: float = 0.6, **style: Any) -> None:
+    """A box for each rank, from its five quantiles: whiskers, quartiles and median."""
+    low, lower, median, upper, high = quantiles
+    rank = np.arange(1, len(median) + 1) + shift
+    left, right = rank - width / 2, rank + width / 2
+    axes.vlines(rank, low, high, color="#555555", linewidth=0.7, zorder=1)
+    # One polygon for all the boxes, broken at each NaN, draws far faster than one for each.
+    gap = np.full(len(rank), np.nan)
+    x, bottom, top = (
+        np.column_stack([a, b, gap]).ravel()
+        for a, b in ((left, right), (lower, lower), (upper, upper))
+    )
+    axes.fill_between(x, bottom, top, linewidth=0, **{"color": FILL, **style})
+    axes.hlines(median, left, right, color="#1B3A57", linewidth=1)
+    axes.xaxis.set_major_locator(MaxNLocator(14, integer=True, steps=[1, 2, 5, 10]))
+    axes.set_xlim(0.4, len(rank) + 0.6)
+    axes.yaxis.set_major_formatter(_percent)
+
+
+def half_line(axes: Axes) -> None:
+    low, high = axes.get_ylim()
+    if low < 0.5 < high:
+        axes.axhline(0.5, color="#999999", linewidth=0.7, linestyle="--", zorder=0)
+
+
+def mark_ranks(axes: Axes, plans: Marks) -> None:
+    for (name, shares), (colour, marker, _) in zip(plans, cycle(PLAN_STYLES)):
+        size = 5.5 if len(shares) <= 50 else 2.5
+        style: Style = {"color": colour, "markersize": size, "gid": f'plan "{name}"'}
+        axes.plot(np.arange(1, len(shares) + 1), shares, marker, **style)
+
+
+def mark_values(axes: Axes, plans: Marks) -> None:
+    for (name, value), (colour, _, line) in zip(plans, cycle(PLAN_STYLES)):
+        if not np.isnan(value):
+            axes.axvline(value, color=colour, linestyle=line, linewidth=1.8, gid=f'plan "{name}"')
+
+
+def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **style: Any) -> None:
+    """The share of plans at each whole number."""
+    found, counts = np.unique(values, return_counts=True)
+    drawn = axes.bar(found + shift, counts / len(values), width, color=style.get("color", FILL))
+    drawn[0].set_gid(style.get("gid"))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter(_percent)
+
+
+def density(axes: Axes, values: Array, position: int, name: str) -> None:
+    """A smoothed histogram. Counts get whole bins, or they would show false peaks."""
+    low, high = values.min(), values.max()
+    whole = bool((values == np.rint(values)).all())
+    width = max(1, (high - low) // 60) if whole else (high - low or abs(low) or 1) / 80
+    counts = np.bincount(np.rint((values - low) / width + 1e-9).astype(int) + 3)
+    heights = np.r_[counts, 0, 0, 0] / len(values) / width
+    if not whole or high - low > 30:
+        heights = gaussian_filter1d(heights, 1)
+    style: Style = {"color": COLOURS[position % len(COLOURS)], "linewidth": 1.3, "gid": name}
+    line = ("-", "--", ":")[position // len(COLOURS) % 3]
+    axes.plot(low + (np.arange(len(heights)) - 3) * width, heights, line, **style)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=whole))
+    if high >= 10_000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def trace(axes: Axes, series: Series, chains: Sequence[int]) -> int:
+    """The first chains, each thinned to what can be seen. Returns the steps between points."""
+    skip = max(1, -(-max(map(len, series.chains)) // TRACE_POINTS))
+    for chain, values, colour in zip(chains[:TRACE_CHAINS], series.chains, cycle(COLOURS)):
+        steps = np.arange(1, len(values) + 1) * series.every
+        style: Style = {"color": colour, "linewidth": 0.5, "alpha": 0.7, "gid": f"chain {chain}"}
+        axes.plot(steps[skip - 1 :: skip], values[skip - 1 :: skip], **style)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if np.array_equal(values, np.rint(values)):
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    return skip * series.every
+
+
+def autocorrelation(axes: Axes, series: Series) -> None:
+    """Out to three times the lag at which it has nearly gone, or else half the chain."""
+    by_lag = mixing.autocorrelation(series.matrix())
+    gone = int(np.argmax(np.r_[by_lag < 0.05, True]))
+    lags = np.unique(np.linspace(0, min(max(3 * gone, 10), len(by_lag) // 2), 300).astype(int))
+    axes.axhline(0, color="#999999", linewidth=0.7)
+    axes.plot(lags * series.every, by_lag[lags], color=COLOURS[0], linewidth=1.3)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _percent(share: float, _: float) -> str:
+    return f"{100 * share:.4g}%"

@@ -1,0 +1,162 @@
+"""The report's figures. Each function returns a Matplotlib figure, to show, restyle or save.
+
+`plans` are names of plans or assignment files, which are marked where they fit the ensemble.
+`scores` are columns of `plans`, or pairs such as ("seats", "GOV12").
+"""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from manymaps.analysis import charts
+from manymaps.analysis.draws import Draws, Score, quantiles
+from manymaps.analysis.maps import plan_map, sampled_maps
+from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import Plans, find_plans
+from manymaps.analysis.wording import subsample, title
+from manymaps.errors import InputError
+from manymaps.store.scan import Array
+
+__all__ = [
+    "plan_map",
+    "ranked_shares",
+    "sampled_maps",
+    "score_densities",
+    "seat_histogram",
+    "seats_by_chain",
+    "settling",
+    "traces",
+]
+DENSITIES = ["cut_edges", "polsby_popper", "split_counties", "total_perimeter"]
+DENSITIES += ["conformal_perimeter", "max_deviation"]
+Scores = Sequence[str | tuple[str, str]]
+ELECTION_DENSITIES = ("efficiency_gap", "mean_median", "declination")
+
+
+def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()) -> Figure:
+    """Box plots of the districts' shares in rank order: an election's, or "tally/tally"."""
+    draws = Draws.with_plans(results, ensemble)
+    figure, every = charts.panels(1, 1, 3.8), draws.subsample_every
+    (axes,) = figure.axes
+    name = "sampled plans: median, middle 50% and 95%"
+    charts.boxes(axes, _by_rank(draws.ranked_shares(share, every)), gid=name)
+    marks = [
+        (plan.name, plan.ranked(draws, share))
+        for plan in find_plans(results, plans)
+        if plan.fits(draws)
+    ]
+    charts.mark_ranks(axes, marks)
+    charts.half_line(axes)
+    heading = f"{ensemble}: {subsample(draws.steps, every)}"
+    charts.label(axes, heading, charts.RANK, draws.share_title(share))
+    charts.legend(figure)
+    return figure
+
+
+def seat_histogram(results: Results, ensemble: str, election: str, plans: Plans = ()) -> Figure:
+    """The first party's seats, over every plan."""
+    draws, score = Draws.with_plans(results, ensemble), Score("seats", election)
+    figure = charts.panels(1, 1, 2.8)
+    (axes,) = figure.axes
+    charts.bars(axes, draws.one(score).defined(), gid="sampled plans")
+    fitting = [plan for plan in find_plans(results, plans) if plan.fits(draws)]
+    charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
+    heading = f"{ensemble}: {subsample(draws.steps, 1)}"
+    charts.label(axes, heading, draws.seats_title(election), "Share of plans")
+    charts.legend(figure)
+    return figure
+
+
+def score_densities(
+    results: Results, ensembles: Sequence[str], scores: Scores = (), plans: Plans = ()
+) -> Figure:
+    """A panel for each score and a curve for each ensemble. Plans must fit all the ensembles."""
+    every_draws = [Draws.with_plans(results, name) for name in ensembles]
+    usual: Scores = [
+        *DENSITIES,
+        *((s, e) for e in every_draws[0].ledger.elections for s in ELECTION_DENSITIES),
+    ]
+    wanted = _scores(scores or usual)
+    curves: dict[Score, list[tuple[Array, int, str]]] = {score: [] for score in wanted}
+    for position, draws in enumerate(every_draws):
+        name = f"{draws.name}: {subsample(draws.steps, draws.subsample_every)}"
+        for series in draws.series(wanted, draws.subsample_every):
+            curves[series.score].append((series.defined(), position, name))
+    curves = {score: found for score, found in curves.items() if found}
+    if not curves:
+        raise InputError("no plan of these ensembles has any of these scores.")
+    rows = -(-len(curves) // 3)
+    figure = charts.panels(rows, min(3, len(curves)), 1.7 * rows + 0.2 * len(ensembles) + 0.3)
+    fitting = [plan for plan in find_plans(results, plans) if all(map(plan.fits, every_draws))]
+    for axes, (score, found) in zip(figure.axes, curves.items(), strict=False):
+        for curve in found:
+            charts.density(axes, *curve)
+        charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
+        charts.label(axes, title(*score))
+        axes.set_ylim(bottom=0)
+    for unused in figure.axes[len(curves) :]:
+        unused.remove()
+    charts.legend(figure)
+    return figure
+
+
+def traces(results: Results, ensemble: str, scores: Scores = ()) -> Figure:
+    """For each score, the chains step by step and their autocorrelation by lag."""
+    draws = Draws.with_plans(results, ensemble)
+    scores = scores or ["cut_edges", *(("seats", each) for each in draws.ledger.elections[:2])]
+    figure = charts.panels(len(scores), 2, 1.8 * len(scores) + 0.4)
+    for score, left, right in zip(
+        _scores(scores), figure.axes[::2], figure.axes[1::2], strict=True
+    ):
+        series = draws.one(score)
+        every = charts.trace(left, series, draws.chains)
+        charts.label(left, title(*score), "Step" + f" (1 in {every:,} shown)" * (every > 1))
+        charts.autocorrelation(right, series)
+        charts.label(right, "Autocorrelation", "Lag, in steps")
+    figure.axes[0].get_gridspec().set_width_ratios([2, 1])  # type: ignore[union-attr]
+    charts.legend(figure)
+    return figure
+
+
+def settling(results: Results, ensemble: str, share: str) -> Figure:
+    """Ranked shares over the first 10%, 50% and 100% of each chain, side by side."""
+    draws = Draws.with_plans(results, ensemble)
+    figure, every = charts.panels(1, 1, 3.4), draws.subsample_every
+    (axes,) = figure.axes
+    chains = draws.split(draws.ranked_shares(share, every), every)
+    for shift, part, colour in (
+        (-0.28, 10, "#F3D9A4"),
+        (0, 50, "#A8DCC9"),
+        (0.28, 100, charts.FILL),
+    ):
+        start = np.concatenate([chain[: max(1, len(chain) * part // 100)] for chain in chains])
+        charts.boxes(axes, _by_rank(start), shift, 0.24, color=colour, gid=f"first {part}%")
+    heading = f"{ensemble}: {subsample(draws.steps, every)}"
+    charts.label(axes, heading, charts.RANK, draws.share_title(share))
+    charts.legend(figure)
+    return figure
+
+
+def seats_by_chain(results: Results, ensemble: str, election: str) -> Figure:
+    """A seat histogram for each of the first chains, side by side."""
+    draws, figure = Draws.with_plans(results, ensemble), charts.panels(1, 1, 2.5)
+    (axes,) = figure.axes
+    shown = draws.chains[: charts.TRACE_CHAINS]
+    chains, width = draws.one(Score("seats", election)).chains, 0.85 / len(shown)
+    for i, (chain, values, colour) in enumerate(zip(shown, chains, cycle(charts.COLOURS))):
+        shift = (i - (len(shown) - 1) / 2) * width
+        charts.bars(axes, values, shift, width, color=colour, gid=f"chain {chain}")
+    charts.label(axes, ensemble, draws.seats_title(election), "Share of the chain's plans")
+    charts.legend(figure)
+    return figure
+
+
+def _scores(scores: Scores) -> list[Score]:
+    return [Score(each) if isinstance(each, str) else Score(*each) for each in scores]
+
+
+def _by_rank(shares: Array) -> Array:
+    """As [quantile, rank]."""
+    return np.transpose([quantiles(each[~np.isnan(each)]) for each in shares.T])

@@ -1,0 +1,100 @@
+"""Maps of plans."""
+
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from scipy.spatial import KDTree
+
+from manymaps.analysis import charts
+from manymaps.analysis.draws import Draws
+from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import PlanSource, Subject, find_plans
+from manymaps.errors import InputError
+from manymaps.store.scan import Array, shard_plans
+
+FILLS = ("#BBD5E8", "#F6DDA9", "#BFE3D0", "#E8C6D8", "#D9D9D9", "#D5CCEB", "#EFEFB8")
+MOST_LABELS = 40
+
+
+class Outline:
+    """A state's units, ready to draw."""
+
+    def __init__(self, results: Results, state: str) -> None:
+        graph = results.state(state).graph
+        if graph.polygons is None:
+            raise InputError(
+                f'state "{state}" has no polygons, so its plans have no maps.',
+                "Give the study a file of polygons in place of the graph.",
+            )
+        polygons = shapely.from_wkb(graph.polygons)
+        self.edges, self.outer = graph.edges, graph.outer_border > 0
+        self.centres = shapely.get_coordinates(shapely.point_on_surface(polygons))
+        self.bounds = shapely.total_bounds(polygons)
+        # Holes must wind against their shells to stay empty.
+        parts, unit = shapely.get_parts(shapely.orient_polygons(polygons), return_index=True)
+        rings, part = shapely.get_rings(parts, return_index=True)
+        self.points, ring = shapely.get_coordinates(rings, return_index=True)
+        self.unit = unit[part[ring]]
+        self.codes = np.where(np.diff(ring, prepend=-1), Path.MOVETO, Path.LINETO)
+
+    def figure(self, plans: Sequence[tuple[str, Array, Sequence[str]]]) -> Figure:
+        """A map for each title, assignment and districts' labels."""
+        west, south, east, north = self.bounds
+        columns = min(2, len(plans))
+        rows, height = -(-len(plans) // 2), charts.WIDTH / columns * (north - south) / (east - west)
+        figure = charts.panels(rows, columns, rows * (min(height, 5 / columns) + 0.35))
+        for axes in figure.axes:
+            axes.set(xlim=(west, east), ylim=(south, north), aspect="equal")
+            axes.set_axis_off()
+        for axes, (name, assignment, labels) in zip(figure.axes, plans, strict=False):
+            self._draw(axes, assignment, 1.5 / columns)
+            if len(labels) <= MOST_LABELS:
+                self._label(axes, assignment, labels)
+            charts.label(axes, name)
+        return figure
+
+    def _draw(self, axes: Axes, assignment: Array, line: float) -> None:
+        neighbours = nx.Graph(np.unique(assignment[self.edges], axis=0).tolist())
+        neighbours.remove_edges_from(list(nx.selfloop_edges(neighbours)))
+        colour, by_point = nx.greedy_color(neighbours, "smallest_last"), assignment[self.unit]
+        for district in np.unique(assignment):
+            path = Path(self.points[by_point == district], self.codes[by_point == district])
+            # Filling over the units' strokes leaves only the district's, with no need to dissolve.
+            stroke = PathPatch(path, fill=False, color="#333333", linewidth=line, joinstyle="round")
+            fill = PathPatch(path, color=FILLS[colour[district] % len(FILLS)], linewidth=line / 6)
+            for patch in (stroke, fill):
+                axes.add_artist(patch).set(clip_on=False, in_layout=False)
+
+    def _label(self, axes: Axes, assignment: Array, labels: Sequence[str]) -> None:
+        """Each on the unit that lies deepest inside its district."""
+        cut = self.edges[assignment[self.edges[:, 0]] != assignment[self.edges[:, 1]]]
+        border = np.concatenate([self.centres[cut].mean(axis=1), self.centres[self.outer]])
+        depth = KDTree(border).query(self.centres)[0]
+        for district, name in enumerate(labels):
+            x, y = self.centres[np.where(assignment == district, depth, -1).argmax()]
+            axes.text(x, y, charts.plain(name), ha="center", va="center", fontsize=8, weight="bold")
+
+
+def plan_map(results: Results, plan: PlanSource | Subject) -> Figure:
+    """A named plan or an assignment file, in the first state that has it."""
+    subject = find_plans(results, [plan])[0]
+    labels = subject.tables["districts"]["label"].to_pylist()
+    name = f'{subject.state}: plan "{subject.name}"'
+    return Outline(results, subject.state).figure([(name, subject.assignment, labels)])
+
+
+def sampled_maps(results: Results, ensemble: str) -> Figure:
+    """The last plan of each of the first four chains, so that none is picked for its looks."""
+    draws, plans = Draws.with_plans(results, ensemble), []
+    folder = results.out / draws.record.folder / "assignments"
+    for chain in draws.chains[:4]:
+        shard = draws.ledger.chains[chain][-1]
+        assignment = shard_plans(folder, shard.file)(np.array([shard.last_step]))[0] - 1
+        plans.append((f"Chain {chain}, step {shard.last_step:,}", assignment, ()))
+    return Outline(results, draws.settings["state"]).figure(plans)

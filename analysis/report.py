@@ -1,0 +1,163 @@
+"""One HTML file that holds findings, figures, convergence and methods, and needs nothing else."""
+
+import base64
+import shlex
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from manymaps.analysis import charts, convergence, figures, methods, wording
+from manymaps.analysis.comparison import Comparison, against, beyond_all
+from manymaps.analysis.convergence import Diagnosis, Row
+from manymaps.analysis.draws import Draws, shares_of
+from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import Plans, Subject, find_plans, named_plan
+from manymaps.errors import counted
+
+REPORT = "report.html"
+
+
+class Exhibit(NamedTuple):
+    png: str  # in base 64
+    caption: str
+
+
+class Section(NamedTuple):
+    """All that the report says of one ensemble."""
+
+    draws: Draws
+    diagnosis: Diagnosis
+    comparisons: list[Comparison]
+    outcomes: list[Exhibit]
+    checks: list[Exhibit]
+
+
+def render(
+    results: Results, plans: Plans | None, ensemble: str | None, shares: Sequence[str]
+) -> str:
+    manifest = results.manifest
+    ensembles = [Draws(results, name) for name in results.names(ensemble)]
+    states = {draws.settings["state"]: draws.state for draws in ensembles}
+    named = [named_plan(results, state, name) for state in states for name in states[state].plans]
+    subjects = [each for each in find_plans(results, plans or named) if each.state in states]
+    options = [("--plan", each.name) for each in subjects if plans]
+    options += [("--ensemble", ensemble)] if ensemble else []
+    options += [("--share", share) for share in shares]
+    sections = [
+        _section(draws, subjects, own_shares)
+        for draws, own_shares in zip(ensembles, shares_of(ensembles, shares), strict=True)
+    ]
+    maps = [
+        _exhibit(figures.plan_map(results, each), f'Plan "{each.name}" of {each.state}.')
+        for each in subjects
+        if states[each.state].projection
+    ]
+    return _template().render(
+        manifest=manifest,
+        states=states,
+        subjects=subjects,
+        sections=sections,
+        maps=maps,
+        command=shlex.join(["manymaps", "report", "out", *map("=".join, options)]),
+        densities=_densities(results, ensembles, subjects),
+    )
+
+
+def _section(draws: Draws, subjects: list[Subject], shares: list[str]) -> Section:
+    results, name, elections = draws.results, draws.name, draws.ledger.elections
+    diagnosis = convergence.diagnose(draws, shares)
+    section = Section(
+        draws, diagnosis, against(draws, subjects, diagnosis.verdict, diagnosis.rows), [], []
+    )
+    if not draws.plans:
+        return section
+    for share in dict.fromkeys([*elections, *shares]):
+        caption = (
+            f"{draws.share_title(share)}. Each plan's districts are put in order of that share, and"
+            " each box shows the districts in one place of that order."
+        )
+        figure = figures.ranked_shares(results, name, share, subjects)
+        section.outcomes.append(_exhibit(figure, caption))
+        if share in elections:
+            figure = figures.seat_histogram(results, name, share, subjects)
+            caption = f"{draws.seats_title(share)}. A tied district is nobody's seat."
+            section.outcomes.append(_exhibit(figure, caption))
+    if draws.state.projection:
+        caption = f'Plans from ensemble "{name}": the last of each chain shown.'
+        section.outcomes.append(_exhibit(figures.sampled_maps(results, name), caption))
+
+    caption = (
+        "Chains that mix well cover the same range, and their autocorrelation soon falls to 0."
+    )
+    section.checks.append(_exhibit(figures.traces(results, name), caption))
+    for election in elections[:1]:
+        caption = "Where the chains are long enough, the three boxes of each rank are alike."
+        section.checks.append(_exhibit(figures.settling(results, name, election), caption))
+        caption = "Chains that have forgotten their start plans give the same histogram."
+        section.checks.append(_exhibit(figures.seats_by_chain(results, name, election), caption))
+    return section
+
+
+def _densities(results: Results, ensembles: list[Draws], subjects: list[Subject]) -> list[Exhibit]:
+    """One figure for each state and district count, since scores compare only within those."""
+
+    def chamber(draws: Draws) -> tuple[str, int]:
+        return draws.settings["state"], draws.settings["districts"]
+
+    drawn = sorted((draws for draws in ensembles if draws.plans), key=chamber)
+    return [
+        _exhibit(
+            figures.score_densities(results, [draws.name for draws in group], plans=subjects),
+            f"Scores of plans of {state} with {districts} districts.",
+        )
+        for (state, districts), group in groupby(drawn, chamber)
+    ]
+
+
+def _exhibit(figure: Figure, caption: str) -> Exhibit:
+    return Exhibit(base64.b64encode(charts.png(figure)).decode(), caption)
+
+
+def _headlines(rows: list[Row]) -> list[Row]:
+    """Election by election, then the scores of shape."""
+    elections = [*dict.fromkeys(row["election"] for row in rows if row["election"]), None]
+    return sorted(
+        (row for row in rows if row["score"] in wording.HEADLINES),
+        key=lambda row: (elections.index(row["election"]), wording.HEADLINES.index(row["score"])),
+    )
+
+
+def _brief(rows: list[Row]) -> list[Row]:
+    """Every score, and of each share's many ranks the one that is furthest from converging."""
+    brief = []
+    for _, group in groupby(rows, lambda row: (row["score"], row["election"])):
+        ranks = list(group)
+        remark = f", the worst of {len(ranks)}" * (len(ranks) > 1)
+        brief.append(max(ranks, key=convergence.shortfall) | {"remark": remark})
+    return brief
+
+
+def _unusual(row: Row) -> bool:
+    return not row["low"] <= row["value"] <= row["high"]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: dict[str, Any] = {"number": wording.number, "percent": wording.percent}
+    filters |= {"counted": counted, "headlines": _headlines, "quoted": shlex.quote}
+    filters |= {"size": wording.size, "brief": _brief}
+    filters["score"] = lambda row: wording.title(row["score"], row["election"], row.get("rank"))
+    environment.filters |= filters
+    environment.tests |= {"unusual": _unusual, "beyond_all": beyond_all}
+    environment.globals |= {"methods": methods, "convergence": convergence}
+    return environment.get_template("report.html.jinja")

@@ -1,0 +1,68 @@
+"""Scores and numbers in a reader's words."""
+
+import math
+from collections.abc import Sequence
+
+from manymaps.errors import counted
+
+# The scores that a summary gives, in its order.
+HEADLINES = (
+    "seats",
+    "efficiency_gap",
+    "mean_median",
+    "cut_edges",
+    "polsby_popper",
+    "split_counties",
+)
+TITLES = {
+    "max_deviation": "Largest population deviation",
+    "county_cut_edges": "Cut edges between counties",
+    "county_district_pairs": "County-district pairs",
+    "polsby_popper": "Mean Polsby-Popper",
+    "conformal_polsby_popper": "Mean conformal Polsby-Popper",
+    "schwartzberg": "Mean Schwartzberg",
+    "conformal_schwartzberg": "Mean conformal Schwartzberg",
+    "reock": "Mean Reock",
+    "convex_hull": "Mean convex hull ratio",
+    "mean_cut_length": "Mean length of a cut edge",
+    "mean_cut_slack": "Mean slack of a cut edge",
+    "mean_cut_root_density": "Mean root density of a cut edge",
+    "county_cut_share": "Share of cut edges between counties",
+    "ties": "Tied districts",
+    "mean_median": "Mean-median",
+    "partisan_gini": "Partisan Gini",
+}
+
+
+def title(score: str, election: str | None = None, rank: int | None = None) -> str:
+    if rank is not None:
+        return f"Share at rank {rank} ({election or score})"
+    words = TITLES.get(score, score.replace("_", " ").capitalize())
+    return words if election is None else f"{words} ({election})"
+
+
+def number(value: float | None, figures: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 10 ** (figures - 1) else f"{value:.{figures}g}"
+
+
+def size(ess: float) -> str:
+    """Rounded down, so that a sample size that fails never reads as the limit."""
+    return "undefined" if math.isnan(ess) else f"{math.floor(ess):,}"
+
+
+def percent(share: float | None) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if share is None or math.isnan(share):
+        return "–"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    decimals = -math.floor(math.log10(100 * min(share, 1 - share)) + 1e-6)
+    return f"{share:.{max(1, decimals)}%}"
+
+
+def subsample(steps: Sequence[int], every: int) -> str:
+    """The label for every `every`-th plan of chains with so many steps."""
+    plans = counted(sum(each // every for each in steps), "plan")
+    return plans if every == 1 else f"an even subsample of {plans} (1 in {every:,})"
