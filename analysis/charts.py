@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
-from scipy.ndimage import gaussian_filter1d
 
 from manymaps.analysis import mixing
 from manymaps.analysis.draws import Series
@@ -83,7 +82,7 @@ def boxes(axes: Axes, quantiles: Array, shift: float = 0, width: float = 0.6, **
     axes.fill_between(x, bottom, top, linewidth=0, **{"color": FILL, **style})
     axes.hlines(median, left, right, color="#1B3A57", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(14, integer=True, steps=[1, 2, 5, 10]))
-    axes.set_xlim(0.4, len(rank) + 0.6)
+    axes.set_xlim(round(rank[0]) - 0.6, round(rank[-1]) + 0.6)
     axes.yaxis.set_major_formatter(_percent)
 
 
@@ -95,7 +94,7 @@ def half_line(axes: Axes) -> None:
 
 def mark_ranks(axes: Axes, plans: Marks) -> None:
     for (name, shares), (colour, marker, _) in zip(plans, cycle(PLAN_STYLES)):
-        size = 5.5 if len(shares) <= 50 else 2.5
+        size = 5.5 if len(shares) <= 50 else 1.8
         style: Style = {"color": colour, "markersize": size, "gid": f'plan "{name}"'}
         axes.plot(np.arange(1, len(shares) + 1), shares, marker, **style)
 
@@ -116,17 +115,24 @@ def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **sty
 
 
 def density(axes: Axes, values: Array, position: int, name: str) -> None:
-    """A smoothed histogram. Counts get whole bins, or they would show false peaks."""
+    """A smoothed histogram that ends where the values do, as at the population tolerance."""
     low, high = values.min(), values.max()
-    whole = bool((values == np.rint(values)).all())
-    width = max(1, (high - low) // 60) if whole else (high - low or abs(low) or 1) / 80
-    counts = np.bincount(np.rint((values - low) / width + 1e-9).astype(int) + 3)
-    heights = np.r_[counts, 0, 0, 0] / len(values) / width
-    if not whole or high - low > 30:
-        heights = gaussian_filter1d(heights, 1)
+    if whole := bool((values == np.rint(values)).all()):
+        width = max(1, (high - low) // 60)  # whole, or counts would show false peaks
+        edges = np.arange(low - 0.5, high + width, width)
+    else:
+        edges = np.linspace(low, high if high > low else low + abs(low) / 1000, 81)
+    heights = (
+        np.histogram(values, edges)[0] / len(values) / (edges[-1] - edges[0]) * (len(edges) - 1)
+    )
+    if len(heights) > 30:
+        heights = np.convolve(
+            np.pad(heights, 2, "symmetric"), np.array([1, 4, 6, 4, 1]) / 16, "valid"
+        )
+    x = np.r_[edges[0], edges[0], (edges[:-1] + edges[1:]) / 2, edges[-1], edges[-1]]
     style: Style = {"color": COLOURS[position % len(COLOURS)], "linewidth": 1.3, "gid": name}
     line = ("-", "--", ":")[position // len(COLOURS) % 3]
-    axes.plot(low + (np.arange(len(heights)) - 3) * width, heights, line, **style)
+    axes.plot(x, np.r_[0, heights[0], heights, heights[-1], 0], line, **style)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=whole))

@@ -11,7 +11,7 @@ import pandas as pd
 from manymaps.analysis import mixing
 from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
 from manymaps.analysis.movement import Movement, movement, repeat_rate
-from manymaps.analysis.wording import size, subsample
+from manymaps.analysis.wording import rhat, size, subsample
 from manymaps.errors import counted, listing
 
 if TYPE_CHECKING:
@@ -133,28 +133,32 @@ def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
         doubtful = [score for score in worst_first if shortfall(rows[score]) > DOUBT[0]]
     for scores in (doubtful[:1], doubtful[1:]):
         for series in draws.series(scores):
-            rows[series.score] = measure(series)
+            rows[series.score] |= _mixing(series)
             if shortfall(rows[series.score]) > 1:
                 return
 
 
 def measure(series: Series) -> Row:
-    matrix, values = series.matrix(), series.defined()
+    values = series.defined()
     return {
         **series.score._asdict(),
-        **mixing.mixing(matrix),
-        "mcse": mixing.mcse(matrix),
-        "varies": mixing.varies(matrix),
-        "plans": len(values),
-        "every": series.every,
+        **_mixing(series),
+        "mcse": mixing.mcse(series.matrix()),
         "mean": values.mean(),
         "sd": values.std(),
         **dict(zip(QUANTILES, quantiles(values), strict=True)),
     }
 
 
+def _mixing(series: Series) -> Row:
+    """All that a score's vote depends on."""
+    matrix = series.matrix()
+    counts = {"plans": len(series.defined()), "every": series.every}
+    return mixing.mixing(matrix) | {"varies": mixing.varies(matrix)} | counts
+
+
 def _checks(series: Series) -> Row:
-    """A subsample has no autocorrelation at lags shorter than its spacing, or between them."""
+    """A subsample gives no autocorrelation below its spacing, and is interpolated above it."""
     matrix, every = series.matrix(), series.every
     if not matrix.size:
         return {}
@@ -194,7 +198,7 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
         return no("it has no plans yet")
     if len(draws.chains) == 1:
         return no("one chain has nothing to be checked against. Run at least two, and better four")
-    if steps < mixing.FEWEST_STEPS:
+    if steps < mixing.FEWEST_STEPS or any(math.isnan(row["ess_bulk"]) for row in votes.values()):
         return no(f"a chain of {counted(steps, 'step')} is too short to judge", LEAST_ESS)
     if frozen:
         which = f"chain {frozen[0]}" if len(frozen) == 1 else f"chains {listing(frozen)} each"
@@ -218,7 +222,7 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
     sample = f" in a subsample of {row['plans']:,} plans" * (row["every"] > 1)
     times = shortfall(row) if math.isfinite(row["rhat"]) else LEAST_ESS / ess
     return no(
-        f"{worst} has R-hat {row['rhat']:.3f} and effective sample size {size(ess)}"
+        f"{worst} has R-hat {rhat(row['rhat'])} and effective sample size {size(ess)}"
         f"{sample}, where the limits are {MOST_RHAT} and {LEAST_ESS}{notes}",
         # A short chain has not seen its slowest changes, and understates the need by about half.
         _round_up(steps * (2 * max(times, 1) - 1)),

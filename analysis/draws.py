@@ -1,13 +1,16 @@
 """An ensemble's scores in chain order, gathered from its shards by DuckDB."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 from manymaps.errors import InputError, suggestion
-from manymaps.scoring.engine import identifier
+from manymaps.scoring.engine import connect, identifier
 from manymaps.scoring.views import Views
 from manymaps.store.scan import KEYS, Array
 
@@ -143,7 +146,7 @@ class Draws:
 
     def rank(self, districts: Any, share: str) -> Array:
         """The shares in rows like those of `districts`, ascending in each plan; undefined last."""
-        column = self.results.select(districts, self._share_sql(share))[0].to_numpy()
+        column = self._select(districts, self._share_sql(share))[0].to_numpy()
         return np.sort(column.reshape(-1, self.settings["districts"]))
 
     def split(self, values: Array, every: int) -> list[Array]:
@@ -173,6 +176,17 @@ class Draws:
     def seats_title(self, election: str) -> str:
         return f"Seats for {self.party(election)} in {election}, of {self.settings['districts']}"
 
+    @cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        return connect(threads=1)  # during a run, the other cores have chains
+
+    def _select(self, rows: Any, columns: str, where: str = "true", *parameters: Any) -> pa.Table:
+        """SQL expressions over one scan or Arrow table, in the order of its rows."""
+        with self.results.reading():
+            self._connection.register("scanned", rows)
+            query = f"SELECT {columns} FROM scanned WHERE {where}"
+            return self._connection.sql(query, params=parameters).to_arrow_table()
+
     def _share_sql(self, share: str) -> str:
         shares_of([self], [share])
         part, whole = self.shares()[share]
@@ -184,10 +198,10 @@ class Draws:
         wanted = {each.election for each in scores}
         elections = [each for each in (None, *self.ledger.elections) if each in wanted]
         some = table == "outcomes" and len(elections) < len(self.ledger.elections)
-        rows = self.results.select(
+        rows = self._select(
             self.views.scan(self.record, table, every),
             ", ".join(f"{identifier(name)}::DOUBLE AS {identifier(name)}" for name in names),
-            *(("list_contains(?, election)", [elections]) if some else ()),
+            *(("list_contains(?, election)", elections) if some else ()),
         )
         columns = {name: rows[name].to_numpy().reshape(-1, len(elections)) for name in names}
         return {each: columns[each.score][:, elections.index(each.election)] for each in scores}

@@ -29,6 +29,7 @@ __all__ = [
     "settling",
     "traces",
 ]
+SETTLING_RANKS = 33
 DENSITIES = ["cut_edges", "polsby_popper", "split_counties", "total_perimeter"]
 DENSITIES += ["conformal_perimeter", "max_deviation"]
 Scores = Sequence[str | tuple[str, str]]
@@ -38,7 +39,8 @@ ELECTION_DENSITIES = ("efficiency_gap", "mean_median", "declination")
 def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()) -> Figure:
     """Box plots of the districts' shares in rank order: an election's, or "tally/tally"."""
     draws = Draws.with_plans(results, ensemble)
-    figure, every = charts.panels(1, 1, 3.8), draws.subsample_every
+    height = 3.8 if draws.settings["districts"] <= 50 else 6
+    figure, every = charts.panels(1, 1, height), draws.subsample_every
     (axes,) = figure.axes
     name = "sampled plans: median, middle 50% and 95%"
     charts.boxes(axes, _by_rank(draws.ranked_shares(share, every)), gid=name)
@@ -121,19 +123,28 @@ def traces(results: Results, ensemble: str, scores: Scores = ()) -> Figure:
 
 
 def settling(results: Results, ensemble: str, share: str) -> Figure:
-    """Ranked shares over the first 10%, 50% and 100% of each chain, side by side."""
+    """Ranked shares over the first 10%, 50% and 100% of each chain, side by side.
+
+    Of many districts, only the ranks nearest to one half fit on the page.
+    """
     draws = Draws.with_plans(results, ensemble)
     figure, every = charts.panels(1, 1, 3.4), draws.subsample_every
     (axes,) = figure.axes
-    chains = draws.split(draws.ranked_shares(share, every), every)
+    shares, count = draws.ranked_shares(share, every), draws.settings["districts"]
+    crossing = int((shares < 0.5).sum(axis=1).mean())
+    skipped = max(0, min(crossing - SETTLING_RANKS // 2, count - SETTLING_RANKS))
+    chains = draws.split(shares[:, skipped : skipped + SETTLING_RANKS], every)
     for shift, part, colour in (
         (-0.28, 10, "#F3D9A4"),
         (0, 50, "#A8DCC9"),
         (0.28, 100, charts.FILL),
     ):
         start = np.concatenate([chain[: max(1, len(chain) * part // 100)] for chain in chains])
-        charts.boxes(axes, _by_rank(start), shift, 0.24, color=colour, gid=f"first {part}%")
+        charts.boxes(
+            axes, _by_rank(start), skipped + shift, 0.24, color=colour, gid=f"first {part}%"
+        )
     heading = f"{ensemble}: {subsample(draws.steps, every)}"
+    heading += f", at the {SETTLING_RANKS} ranks nearest to 50%" * (count > SETTLING_RANKS)
     charts.label(axes, heading, charts.RANK, draws.share_title(share))
     charts.legend(figure)
     return figure

@@ -155,7 +155,7 @@ def _template() -> jinja2.Template:
     )
     filters: dict[str, Any] = {"number": wording.number, "percent": wording.percent}
     filters |= {"counted": counted, "headlines": _headlines, "quoted": shlex.quote}
-    filters |= {"size": wording.size, "brief": _brief}
+    filters |= {"size": wording.size, "rhat": wording.rhat, "brief": _brief}
     filters["score"] = lambda row: wording.title(row["score"], row["election"], row.get("rank"))
     environment.filters |= filters
     environment.tests |= {"unusual": _unusual, "beyond_all": beyond_all}

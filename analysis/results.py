@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pandas as pd
-import pyarrow as pa
 
 from manymaps.errors import InputError, StoreError, suggestion
 from manymaps.scoring.engine import connect
@@ -66,7 +65,7 @@ class Results:
         views = self.views()
         words = set(re.findall(r"\w+", query.lower()))
         try:
-            with self._reading(), self._connect(views, words & set(views.makers)) as connection:
+            with self.reading(), self._connect(views, words & set(views.makers)) as connection:
                 rows = connection.sql(query, params=parameters)
                 if rows is None:
                     raise InputError("the SQL is not a query, so it has no rows to give.")
@@ -77,18 +76,9 @@ class Results:
                 str(error), hint * isinstance(error, duckdb.CatalogException)
             ) from error
 
-    def select(
-        self, rows: Any, columns: str, where: str = "true", parameters: Parameters = None
-    ) -> pa.Table:
-        """SQL expressions over one scan or Arrow table, in the order of its rows."""
-        with self._reading(), connect(threads=1) as connection:
-            connection.register("scanned", rows)
-            query = f"SELECT {columns} FROM scanned WHERE {where}"
-            return connection.sql(query, params=parameters).to_arrow_table()
-
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """A failed read comes back through DuckDB and Arrow as text."""
+    def reading(self) -> Iterator[None]:
+        """Turns a failed read, which comes through DuckDB and Arrow as text, into a StoreError."""
         try:
             yield
         except (duckdb.Error, OSError) as error:
@@ -138,7 +128,7 @@ class Results:
     def diagnoses(
         self, ensemble: str | None = None, shares: Sequence[str] = ()
     ) -> "list[Diagnosis]":
-        """For each ensemble, the rows of `diagnose`, its verdict, and what no chain redrew."""
+        """For each ensemble, the rows of `diagnose`, its verdict, and each chain's movement."""
         from manymaps.analysis.convergence import diagnose
         from manymaps.analysis.draws import Draws, shares_of
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from manymaps.errors import counted
 
 # The scores that a summary gives, in its order.
@@ -50,6 +52,11 @@ def number(value: float | None, figures: int = 4) -> str:
 def size(ess: float) -> str:
     """Rounded down, so that a sample size that fails never reads as the limit."""
     return "undefined" if math.isnan(ess) else f"{math.floor(ess):,}"
+
+
+def rhat(value: float) -> str:
+    """Rounded up, for the same reason."""
+    return "undefined" if math.isnan(value) else f"{np.ceil(value * 1000) / 1000:.3f}"
 
 
 def percent(share: float | None) -> str:

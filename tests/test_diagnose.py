@@ -219,6 +219,14 @@ def test_chains_that_redraw_everything_raise_no_flag(results):
     assert results.diagnoses("long")[0].warnings() == []
 
 
+def test_a_missing_shard_is_named(study, tmp_path):
+    results = run(study, tmp_path)
+    shard = next(tmp_path.glob("**/outcomes/chain=1/*.parquet"))
+    shard.unlink()
+    with pytest.raises(manymaps.StoreError, match=f"{shard.name} is missing"):
+        results.diagnose()
+
+
 def test_the_command(results):
     done = cli("diagnose", results.out, "--format", "json")
     rows = json.loads(done.stdout, parse_constant=lambda name: pytest.fail(name))

@@ -15,6 +15,7 @@ from helpers import cli, fingerprint, grid, run
 
 import manymaps
 from manymaps.analysis import figures
+from manymaps.orchestration.dashboard import summarise
 from manymaps.store.records import read_ledger, write_ledger
 
 # Frames the report, and says what the browser made of it.
@@ -150,3 +151,15 @@ def test_a_map_puts_each_label_in_its_district(results, synthetic):
     for label in labels:
         inside = projected[shapely.contains_xy(projected.geometry, *label.get_position())]
         assert inside["enacted"].tolist() == [int(label.get_text())]
+
+
+def test_districts_and_elections_without_votes(tmp_path):
+    graph = grid(4, 4)
+    for node in graph:
+        graph.nodes[node].update(a=node * (node < 6), b=3 * (node < 6), x=0, y=0, rows=node // 4)
+    elections = {"none": {"x": "x", "y": "y"}, "some": {"a": "a", "b": "b"}}
+    state = {"elections": elections, "plans": {"rows": "rows"}}
+    results = run(graph_study(graph, tmp_path, state, districts=4), tmp_path / "out")
+    text = text_of(results.report())
+    assert 'Plan "rows" has no mean_median (some).' in text and not re.search(r"\bnan\b", text)
+    assert len(summarise(results, results.manifest.ensemble("e")).images) == 3

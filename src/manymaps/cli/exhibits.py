@@ -26,6 +26,7 @@ def diagnose(
 ) -> None:
     """Say whether the chains have converged, score by score."""
     from manymaps.analysis.convergence import table
+    from manymaps.analysis.wording import rhat, size
     from manymaps.cli.output import print_json, print_table
 
     diagnoses = manymaps.open(out).diagnoses(ensemble, share or ())
@@ -33,7 +34,10 @@ def diagnose(
         print_json(table(diagnoses))
     for each in diagnoses:
         if format == "table" and each.rows:
-            print_table(table([each])[DIAGNOSTICS].round({"ess_bulk": 0, "ess_tail": 0}), 4, "")
+            rows = table([each])[DIAGNOSTICS]
+            for column, rounded in {"rhat": rhat, "ess_bulk": size, "ess_tail": size}.items():
+                rows[column] = rows[column].map(rounded, na_action="ignore")
+            print_table(rows, 4, "")
         lines = [*each.notes(), str(each.verdict), ""]
         print(*lines, sep="\n", file=sys.stderr if format == "json" else sys.stdout)
 
