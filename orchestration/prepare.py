@@ -2,19 +2,20 @@
 
 import logging
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from manymaps.errors import InputError
 from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
-from manymaps.orchestration.jobs import Job, ensemble_folder
+from manymaps.orchestration.jobs import Job
+from manymaps.orchestration.samplers import Sampler, completed
+from manymaps.orchestration.searches import best_plan
 from manymaps.orchestration.states import ReadyState, ready_state
 from manymaps.orchestration.study import Study
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.scoring.scorer import check_tally_names
-from manymaps.scoring.weights import edge_weights
 from manymaps.store.folder import Folder
 from manymaps.store.records import (
     FORMAT,
@@ -22,20 +23,22 @@ from manymaps.store.records import (
     Manifest,
     library_versions,
     read_ledger,
-    write_ledger,
     write_manifest,
 )
+from manymaps.store.shards import read_base
 
 log = logging.getLogger(__name__)
-MAY_CHANGE = {"steps", "chains", "scores"}  # no stored plan depends on these
-ELSEWHERE = "Undo the change, or use another OUT or another name for the ensemble's table."
+MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
 
 
 @dataclass(frozen=True)
 class Work:
+    """What can run now. What waits for a search's plan appears once that search is in OUT."""
+
     study: Study
     states: dict[str, ReadyState]
     jobs: list[Job]
+    searches: list[Sampler]
     before: Manifest | None
 
     def write(self, out: Folder) -> Manifest:
@@ -46,9 +49,7 @@ class Work:
                 ready.write(out)
         for job in self.jobs:
             if job.before is None:
-                weights = pa.table({"weight": job.weights})
-                (out / job.record.folder).write_table("weights.parquet", weights)
-                write_ledger(out, job.record, job.scores)
+                job.create(out)
         records = [*before.ensembles, *(job.record for job in self.jobs)]
         manifest = Manifest(
             format=FORMAT,
@@ -57,6 +58,7 @@ class Work:
             study={self.study.name: self.study.text},
             states=before.states | {name: ready.record for name, ready in self.states.items()},
             ensembles=list({record.folder: record for record in records}.values()),
+            searches=before.searches,
         )
         write_manifest(out, manifest)
         for name, state in before.states.items():
@@ -67,96 +69,135 @@ class Work:
 
 def prepare(study: Study, out: Folder | None = None, before: Manifest | None = None) -> Work:
     """Read and check everything. Nothing is written."""
-    stored = {record.folder: record for record in before.ensembles} if before else {}
-    ensembles = {ensemble_folder(ensemble): ensemble for ensemble in study.ensembles}
-    names = {ensemble.name for ensemble in study.ensembles}
-    left = {}
-    for folder, record in stored.items():
-        if folder not in ensembles:
-            if record.name in names:
-                raise _renamed(record, next(e for e in study.ensembles if e.name == record.name))
-            if record.settings["state"] in study.states:
-                left[folder] = Ensemble(
-                    record.name, record.table, EnsembleSettings(**record.settings)
-                )
+    known = before or Manifest(format=FORMAT)
+    states = {name: study_state(study, name, out, before) for name in study.states}
+    searches, jobs = [], []
+    for search, was in _matched(study.searches, known.searches, states):
+        ready = states[search.settings.state]
+        if was is None:
+            searches.append(Sampler(search, ready.state, ready.graph))
+            searches[-1].check(draw_a_start=True)
+        else:
+            _refuse_changes(search, was, ready, set())
+    for ensemble, was in _matched(study.ensembles, known.ensembles, states):
+        ready = states[ensemble.settings.state]
+        sampler = Sampler(ensemble, ready.state, ready.graph)
+        if out and was:
+            sampler = _continuing(out, sampler, was, ready)
+        jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
+        jobs[-1].check()
+    for each in [*study.searches, *study.ensembles]:
+        if _waits(each, states):
+            if not searches:
+                raise InputError(f"{each} waits for the plan of a search that waits for itself.")
+            _check_what_is_known(each, states[each.settings.state])
 
-    states = {}
-    for name, settings in study.states.items():
-        every = [*ensembles.values(), *left.values()]
-        hulls = any(each.settings.scores for each in every if each.settings.state == name)
-        old = (out, before.states[name]) if out and before and name in before.states else None
-        states[name] = ready_state(name, settings, study.folder, hulls, old)
-        check_tally_names(states[name].state)
-        for repair in states[name].state.repairs:
-            log.info("%s: %s", name, repair)
+    in_study = {job.record.folder for job in jobs}
+    for record in known.ensembles:
+        if out and record.folder not in in_study and record.settings["state"] in states:
+            ensemble = Ensemble(record.name, record.table, EnsembleSettings(**record.settings))
+            jobs.append(
+                Job(ensemble, states[ensemble.settings.state], None, read_base(out, record), record)
+            )
+    return Work(study, states, jobs, searches, before)
 
-    seeds = {record.table: record.settings["seed"] for record in stored.values()}
-    jobs = []
-    for folder, ensemble in (ensembles | left).items():
-        ready, was = states[ensemble.settings.state], stored.get(folder)
+
+def study_state(study: Study, name: str, out: Folder | None, before: Manifest | None) -> ReadyState:
+    known = before or Manifest(format=FORMAT)
+    every = [each.settings.recorded() for each in study.ensembles]
+    every += [record.settings for record in known.ensembles]
+    hulls = any(settings["scores"] for settings in every if settings["state"] == name)
+    old = (out, known.states[name]) if out and name in known.states else None
+    ready = ready_state(name, study.states[name], study.folder, hulls, old)
+    check_tally_names(ready.state)
+    for repair in ready.state.repairs if ready.state is not ready.before else ():
+        log.info("%s: %s", name, repair)
+    found = [record for record in known.searches if record.settings["state"] == name]
+    return ready.with_plans({record.name: best_plan(out, record) for record in found if out})
+
+
+def _waits(ensemble: Ensemble, states: dict[str, ReadyState]) -> bool:
+    settings = ensemble.settings
+    return not set(settings.named_plans()) <= set(states[settings.state].state.plans)
+
+
+def _check_what_is_known(ensemble: Ensemble, ready: ReadyState) -> None:
+    """So that a wrong λ or rule does not come to light only after a long search."""
+    if ensemble.settings.nest is None and not (ensemble.settings.rules or {}).get("frozen"):
+        Sampler(ensemble.with_settings(start=["random"]), ready.state, ready.graph).check(False)
+
+
+def _matched(
+    ensembles: list[Ensemble], records: Sequence[EnsembleRecord], states: dict[str, ReadyState]
+) -> list[tuple[Ensemble, EnsembleRecord | None]]:
+    """Those that can run, with every setting filled in, and each one's record if OUT has it."""
+    ready = [
+        completed(e, states[e.settings.state].state) for e in ensembles if not _waits(e, states)
+    ]
+    stored, folders = {record.folder: record for record in records}, {each.folder for each in ready}
+    left = {record.name: record for record in records if record.folder not in folders}
+    seeds = {record.table: record.settings["seed"] for record in records}
+    matched = []
+    for ensemble in ready:
+        if other := left.get(ensemble.name):
+            _refuse_changes(ensemble, other, states[ensemble.settings.state], MAY_CHANGE | {"seed"})
+            raise _changed(ensemble, f'they are of the table "{other.table}"')
+        was = stored.get(ensemble.folder)
         if ensemble.settings.seed is None:
             seed = seeds.setdefault(ensemble.table, secrets.randbits(32))
-            ensemble = _with(ensemble, seed=was.settings["seed"] if was else seed)
-        if out is None or was is None:
-            job = Job(ensemble, ready, _weights(ensemble, ready), None)
-        else:
-            weights = (out / folder).read_table("weights.parquet")["weight"].to_numpy()
-            job = Job(ensemble, ready, weights, was, sampled=folder not in left)
-            job = _continuing(out, job, was) if job.sampled else job
-        if job.sampled:
-            job.check()
-        jobs.append(job)
-    return Work(study, states, jobs, before)
+            ensemble = ensemble.with_settings(seed=was.settings["seed"] if was else seed)
+        matched.append((ensemble, was))
+    return matched
 
 
-def _weights(ensemble: Ensemble, ready: ReadyState) -> np.ndarray:
-    settings = ensemble.settings
-    return edge_weights(ready.state.graph, settings.weights, settings.weights_sql, settings.mute)
+def _changed(ensemble: Ensemble, difference: str) -> InputError:
+    return InputError(
+        f"{ensemble} has stored plans, and {difference}.",
+        "Undo the change, or use another OUT or another name for its table.",
+    )
 
 
-def _with(ensemble: Ensemble, **changes: object) -> Ensemble:
-    return replace(ensemble, settings=ensemble.settings.model_copy(update=changes))
+def _refuse_changes(
+    ensemble: Ensemble, record: EnsembleRecord, ready: ReadyState, may_change: set[str]
+) -> None:
+    was, now = type(ensemble.settings)(**record.settings).recorded(), ensemble.settings.recorded()
+    for key in now:
+        if key not in may_change and was[key] != now[key]:
+            raise _changed(ensemble, f"they were drawn with {key} = {was[key]!r}, not {now[key]!r}")
+    if ensemble.kind == "search" and ensemble.name != record.name:
+        raise _changed(ensemble, f'its plan is called "{record.name}"')
+    old = ready.before.plans if ready.before else {}
+    for name in set(ensemble.settings.named_plans()) & set(old):
+        if not np.array_equal(ready.state.plans[name].assignment, old[name].assignment):
+            raise _changed(ensemble, f'the plan "{name}" that they came from has changed')
 
 
-def _changed(name: str, difference: str) -> InputError:
-    return InputError(f'ensemble "{name}" has stored plans, and {difference}.', ELSEWHERE)
-
-
-def _renamed(record: EnsembleRecord, ensemble: Ensemble) -> InputError:
-    now = {"table": ensemble.table} | ensemble.settings.recorded()
-    was = {"table": record.table} | record.settings
-    key = next(key for key in ("state", "districts", "weights", "table") if was[key] != now[key])
-    return _changed(record.name, f"they were drawn with {key} = {was[key]!r}, not {now[key]!r}")
-
-
-def _continuing(out: Folder, job: Job, record: EnsembleRecord) -> Job:
+def _continuing(
+    out: Folder, sampler: Sampler, record: EnsembleRecord, ready: ReadyState
+) -> Sampler:
     """Refuse whatever would have given other plans. Asking for fewer plans removes none."""
-    ensemble, ready = job.ensemble, job.ready
-    was, now = EnsembleSettings(**record.settings), ensemble.settings
-    for key in EnsembleSettings.model_fields:
-        if key not in MAY_CHANGE and getattr(was, key) != getattr(now, key):
-            values = f"{key} = {was.recorded()[key]!r}, not {now.recorded()[key]!r}"
-            raise _changed(ensemble.name, f"they were drawn with {values}")
-    if ready.before is not None and ready.state is not ready.before:
+    ensemble, now = sampler.ensemble, sampler.ensemble.settings
+    _refuse_changes(ensemble, record, ready, MAY_CHANGE)
+    weights = (out / record.folder).read_table("weights.parquet")["weight"].to_numpy()
+    if ready.before is not None and ready.state.graph is not ready.before.graph:
         # Lengths may differ in their last digits between machines.
-        margin = 1e-9 * job.weights.max()
-        if not np.allclose(_weights(ensemble, ready), job.weights, rtol=1e-6, atol=margin):
-            raise _changed(ensemble.name, f'the changed input gives λ "{now.weights}" other values')
-        for name in set(now.start) & set(ready.state.plans) & set(ready.before.plans):
-            plans = ready.state.plans[name].assignment, ready.before.plans[name].assignment
-            if not np.array_equal(*plans):
-                raise _changed(ensemble.name, f'their start plan "{name}" has changed')
+        if not np.allclose(sampler.weights, weights, rtol=1e-6, atol=1e-9 * weights.max()):
+            raise _changed(ensemble, "the changed input gives their edges other weights")
+        earlier = replace(sampler, state=ready.before)
+        if now.rules and not earlier.law.rules.judges_like(sampler.law.rules):
+            raise _changed(ensemble, "the changed input alters what their rules measure")
+
     # The settings on record describe the stored plans, so they never fall below them.
     ledger = read_ledger(out, record)
-    drawn = [steps for steps in ledger.steps() if steps]
     used = max((shard.chain + 1 for shard in ledger.shards()), default=0)
-    steps, chains = max([now.steps, *drawn]), max(now.chains, used)
-    if (steps, chains) != (now.steps, now.chains):
-        log.info('Ensemble "%s" keeps its %d chains of %d steps.', ensemble.name, chains, steps)
-    if record.stream_version != STREAM_VERSION and sum(drawn) < steps * chains:
+    steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, used)
+    if (steps, chains) != (now.steps, now.chains) and now.max_steps is None:
+        log.info("The %s keeps its %d chains of %d steps.", ensemble, chains, steps)
+    if record.stream_version != STREAM_VERSION and sum(ledger.steps()) < steps * chains:
         raise InputError(
-            f'ensemble "{ensemble.name}" was begun by manymaps {record.versions["manymaps"]}, whose'
-            " sampler draws other plans from the same seed.",
+            f"{ensemble} was begun by manymaps {record.versions['manymaps']}, whose sampler draws"
+            " other plans from the same seed.",
             "Continue it with that release, or use another OUT or another name for its table.",
         )
-    return replace(job, ensemble=_with(ensemble, steps=steps, chains=chains))
+    ensemble = ensemble.with_settings(steps=steps, chains=chains)
+    return replace(sampler, ensemble=ensemble, stored_weights=weights)

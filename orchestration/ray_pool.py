@@ -126,7 +126,7 @@ def _private_ray(workers: int | None) -> Iterator[None]:
     with patch.dict(os.environ, PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         import ray
         from ray._private import node, ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         if ray.is_initialized():  # the caller's own
             yield

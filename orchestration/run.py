@@ -1,7 +1,7 @@
 """Run a study."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from manymaps.analysis.results import Results
@@ -9,15 +9,17 @@ from manymaps.errors import InputError, RunError
 from manymaps.orchestration import tracking_store
 from manymaps.orchestration.dashboard import summarise
 from manymaps.orchestration.pool import InProcess, Pool, drive
-from manymaps.orchestration.prepare import prepare
+from manymaps.orchestration.prepare import Work, prepare
 from manymaps.orchestration.progress import progress_display
 from manymaps.orchestration.ray_pool import ray_pool
 from manymaps.orchestration.running import Running
+from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.searches import Searching
 from manymaps.orchestration.study import StudySource, read_study
 from manymaps.orchestration.tracking import Tracker
 from manymaps.store.folder import Folder
 from manymaps.store.lock import in_use, writer_lock
-from manymaps.store.records import read_manifest
+from manymaps.store.records import SearchRecord, read_manifest, write_manifest
 
 
 def run(
@@ -42,13 +44,22 @@ def run(
     if any(value is not None and value < 1 for value in (workers, segment_steps)):
         raise InputError("workers and segment steps must be 1 or more.")
     folder, checked = Folder.at(out), read_study(study)
-    if not checked.ensembles:
-        raise InputError(f"{checked.name} has no [ensembles.NAME] table.")
+    if not checked.ensembles and not checked.searches:
+        raise InputError(f"{checked.name} has no [ensembles.NAME] or [searches.NAME] table.")
     work = prepare(checked, folder, read_manifest(folder))
-    with writer_lock(folder):
+    with writer_lock(folder), ExitStack() as stack:
         if read_manifest(folder) != work.before:
             raise in_use(folder)
         manifest = work.write(folder)
+        pool: Pool = InProcess()
+        if not in_process and (tasks := _count_tasks(work, folder)):
+            pool = stack.enter_context(ray_pool(workers, address, tasks))
+        while work.searches:  # each round finishes some, and may let others begin
+            manifest.searches += _search(pool, work.searches, folder, progress)
+            write_manifest(folder, manifest)
+            work = prepare(checked, folder, manifest)
+            manifest = work.write(folder)
+
         results = Results(out)
         uri = tracking_store.tracking_uri(folder, tracking_uri)
         tracker = Tracker(uri, manifest, partial(summarise, results))
@@ -57,22 +68,35 @@ def run(
             for each in ensembles:
                 each.watchers.append(lambda one: tracker.update(one.job.record, one.ledger))
                 each.begin()
-            tasks = sum(len(e.stale_shards()) + sum(map(bool, e.steps_left())) for e in ensembles)
-            workforce: AbstractContextManager[Pool] = (
-                nullcontext(InProcess())
-                if in_process or not tasks
-                else ray_pool(workers, address, tasks)
-            )
-            with workforce as pool:
-                tracker.start()  # not before: two threads that import at once can deadlock
-                _work(pool, ensembles, segment_steps, progress)
+            tracker.start()  # not before Ray: two threads that import at once can deadlock
+            _work(pool, ensembles, segment_steps, progress)
         finally:
+            stack.close()
             with suppress(OSError):  # as on a full disk, which is then the error to report
                 for each in ensembles:
                     each.interrupt()
             tracker.close()
     _raise_failures(ensembles)
     return results
+
+
+def _count_tasks(work: Work, out: Folder) -> int:
+    """The most calls that could run at once."""
+    if work.searches:
+        return sum(each.settings.chains for each in (*work.study.searches, *work.study.ensembles))
+    ensembles = [Running(job, out) for job in work.jobs]
+    return sum(len(each.stale_shards()) + sum(map(bool, each.steps_left())) for each in ensembles)
+
+
+def _search(pool: Pool, samplers: list[Sampler], out: Folder, progress: bool) -> list[SearchRecord]:
+    searches = [Searching(sampler) for sampler in samplers]
+
+    def steps_left() -> int:
+        return sum(each.steps_left() for each in searches)
+
+    with progress_display(steps_left(), progress) as show:
+        drive(pool, [each.tasks(pool, lambda: show(steps_left())) for each in searches])
+    return [each.finish(out) for each in searches]
 
 
 def _work(pool: Pool, ensembles: list[Running], segment_steps: int | None, progress: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from manymaps.errors import InputError
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.pool import Call, Pool, Task
+from manymaps.orchestration.samplers import Sampler
 from manymaps.orchestration.segments import Destination, Segment, rescore, run_segment
 from manymaps.sampler.chain import Checkpoint
 from manymaps.store.folder import Folder
@@ -20,18 +21,18 @@ class Running:
         self.ledger.chains += [[] for _ in range(job.ensemble.settings.chains)]
         del self.ledger.chains[job.ensemble.settings.chains :]
         self.failure: Exception | None = None
-        self._to = Destination(out / job.record.folder, job.scores.scores, job.hulls)
+        self._to = Destination(out / job.record.folder, job.scores.scores, job.hulls, job.base)
 
     def steps_left(self) -> list[int]:
         """By chain."""
         steps = self.job.ensemble.settings.steps
-        return [steps - done if self.job.sampled else 0 for done in self.ledger.steps()]
+        return [steps - done if self.job.sampler else 0 for done in self.ledger.steps()]
 
     def stale_shards(self) -> list[Shard]:
         return [] if self.ledger.scores == self._to.scores else list(self.ledger.shards())
 
     def begin(self) -> None:
-        if self.job.sampled:
+        if self.job.sampler:
             self._commit(status="running" if any(self.steps_left()) else "complete", error=None)
 
     def rescoring(self, pool: Pool) -> list[Task]:
@@ -51,16 +52,22 @@ class Running:
             self._to.folder.delete(old)
 
     def sampling(self, pool: Pool, most: int | None) -> list[Task]:
-        return [self._sample(pool, c, most) for c, left in enumerate(self.steps_left()) if left]
+        chains, sampler = [c for c, left in enumerate(self.steps_left()) if left], self.job.sampler
+        return [self._sample(pool, sampler, chain, most) for chain in chains] if sampler else []
 
-    def _sample(self, pool: Pool, chain: int, most: int | None) -> Task:
+    def _sample(self, pool: Pool, sampler: Sampler, chain: int, most: int | None) -> Task:
         job, shards = self.job, self.ledger.chains[chain]
-        start = job.start(chain)
+        start = sampler.start(chain)
         after: Checkpoint | Shard | None = None if start is None else Checkpoint(start)
         after = shards[-1] if shards else after
-        shared = [pool.share(each) for each in (job.ready.graph, job.weights, job.ready.scorer)]
+        shared = [
+            pool.share(each)
+            for each in (sampler.graph, sampler.weights, sampler.law, job.ready.scorer)
+        ]
         while self.steps_left()[chain] and self.failure is None:
-            segment = Segment(job.spec(chain), chain, after, job.ensemble.settings.steps, most)
+            segment = Segment(
+                job.ensemble.key(chain), chain, after, job.ensemble.settings.steps, most
+            )
             try:
                 after, shard = yield Call(run_segment, (*shared, self._to, segment))
             except Exception as error:

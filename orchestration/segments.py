@@ -7,7 +7,7 @@ from hashlib import sha256
 import numpy as np
 
 from manymaps.jit import Array
-from manymaps.sampler.chain import ChainSpec, Checkpoint, advance
+from manymaps.sampler.chain import Checkpoint, Law
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.spells import Spells
 from manymaps.scoring.scorer import Scorer
@@ -22,11 +22,12 @@ class Destination:
     folder: Folder  # the ensemble's
     scores: str
     hulls: bool
+    base: Array | None
 
 
 @dataclass(frozen=True)
 class Segment:
-    spec: ChainSpec
+    key: int
     chain: int
     # Where to go on from: a checkpoint, the end of a shard, or else a random plan.
     after: Checkpoint | Shard | None
@@ -35,14 +36,16 @@ class Segment:
 
 
 def run_segment(
-    graph: Graph, weights: Array, scorer: Scorer, to: Destination, segment: Segment
+    graph: Graph, weights: Array, law: Law, scorer: Scorer, to: Destination, segment: Segment
 ) -> tuple[Checkpoint, Shard | None]:
-    began, spec, at = time.process_time(), segment.spec, segment.after
+    began, graph, at = time.process_time(), law.weighted(graph, weights), segment.after
     if at is None:
-        at = Checkpoint(spec.random_start(graph))
+        at = Checkpoint(law.random_start(graph, segment.key))
     elif isinstance(at, Shard):
-        at = checkpoint_after(to.folder, at, spec)
-    end, spells, trees = advance(graph.weighted(weights), spec, at, segment.steps, segment.most)
+        at = checkpoint_after(to.folder, at)
+    end, spells, trees, rejections = law.advance(
+        graph, segment.key, at, segment.steps, segment.most
+    )
     if spells is None:
         return end, None
     name = shard_file(segment.chain, at.stored + 1, end.stored)
@@ -56,14 +59,15 @@ def run_segment(
         bytes=len(data),
         moves=end.moves,
         trees=trees,
+        rejections=rejections,
         cpu_seconds=round(time.process_time() - began, 3),
     )
 
 
-def checkpoint_after(folder: Folder, shard: Shard, spec: ChainSpec) -> Checkpoint:
+def checkpoint_after(folder: Folder, shard: Shard) -> Checkpoint:
     """Random numbers go by the step number, so a shard's last plan is a whole checkpoint."""
     plan = shard_plans(folder / "assignments", shard.file)(np.array([shard.last_step]))[0] - 1
-    return Checkpoint(plan, spec.burn_in, shard.last_step, shard.moves)
+    return Checkpoint(plan, shard.last_step, shard.moves)
 
 
 def rescore(scorer: Scorer, to: Destination, shard: Shard) -> None:
@@ -72,5 +76,5 @@ def rescore(scorer: Scorer, to: Destination, shard: Shard) -> None:
 
 
 def _write_scores(scorer: Scorer, to: Destination, name: str, spells: Spells, last: int) -> None:
-    for table, rows in scorer.score(spells, last, to.hulls).items():
+    for table, rows in scorer.score(spells, last, to.hulls, to.base).items():
         write_scores(to.folder / to.scores / table, name, rows)

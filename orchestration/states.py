@@ -31,6 +31,14 @@ class ReadyState:
     before: State | None  # as OUT has it, which may be the same object
     hulls: bool  # whether anything needs Reock or the convex hull
 
+    def with_plans(self, plans: dict[str, NamedPlan]) -> "ReadyState":
+        """The state with the best plans of its searches."""
+        for name in set(plans) & set(self.settings.plans):
+            raise InputError(f'OUT has a search called "{name}", so no plan can be.', "Rename it.")
+        if set(plans) <= set(self.state.plans):
+            return self
+        return replace(self, state=replace(self.state, plans=self.state.plans | plans))
+
     @cached_property
     def graph(self) -> Graph:
         return kernel_graph(self.state.graph.population, self.state.graph.edges)
@@ -52,7 +60,8 @@ class ReadyState:
     @cached_property
     def record(self) -> StateRecord:
         settings, graph = self.settings.model_dump(), self.state.graph
-        folder = f"states/{folder_name(self.name, settings, self.inputs, definitions_digest())}"
+        contents = settings, self.inputs, sorted(self.state.plans), definitions_digest()
+        folder = f"states/{folder_name(self.name, *contents)}"
         plans = {
             name: PlanRecord(
                 folder=f"{folder}/plans/{folder_name(name)}",

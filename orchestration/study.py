@@ -4,16 +4,16 @@ import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.settings import Name, PlanFile, Settings, StateSettings
-from manymaps.orchestration.ensembles import Ensemble, EnsembleTable, Weights, expand
+from manymaps.orchestration.ensembles import Ensemble, EnsembleTable, SearchTable, expand
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -21,6 +21,7 @@ StudySource = str | os.PathLike[str] | Mapping[str, Any]
 class _StudyFile(Settings):
     states: dict[Name, StateSettings]
     ensembles: dict[Name, EnsembleTable] = {}
+    searches: dict[Name, SearchTable] = {}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Study:
     folder: Path  # that its paths are relative to
     states: dict[str, StateSettings]
     ensembles: list[Ensemble]
+    searches: list[Ensemble]
 
 
 def read_study(source: StudySource) -> Study:
@@ -56,11 +58,15 @@ def read_study(source: StudySource) -> Study:
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise InputError(*dict.fromkeys(_explain(name, each) for each in faults[:10])) from error
 
-    ensembles = []
-    for table, settings in tables.ensembles.items():
-        given = document["ensembles"][table]
-        ensembles += expand(table, settings, {key for key in given if isinstance(given[key], list)})
-    study = Study(name, text, folder, tables.states, ensembles)
+    def expanded(kind: str) -> list[Ensemble]:
+        return [
+            each
+            for table, given in document.get(kind, {}).items()
+            for listed in [{key for key in given if isinstance(given[key], list)}]
+            for each in expand(table, getattr(tables, kind)[table], listed)
+        ]
+
+    study = Study(name, text, folder, tables.states, expanded("ensembles"), expanded("searches"))
     _check_names(study)
     return study
 
@@ -70,21 +76,31 @@ def _plain(value: Any) -> Any:
 
 
 def _check_names(study: Study) -> None:
-    for name, uses in Counter(ensemble.name for ensemble in study.ensembles).items():
+    every = [*study.ensembles, *study.searches]
+    for name, uses in Counter(each.name for each in every).items():
         if uses > 1:
             raise InputError(
-                f'{uses} ensembles would be called "{name}".',
+                f'{uses} ensembles or searches would be called "{name}".',
                 "Remove the repeated value, or rename a table.",
             )
-    for name, state in study.states.items():
-        if "random" in state.plans:
-            raise InputError(f'state "{name}" has a plan called "random".', "Rename it.")
-    for ensemble in study.ensembles:
-        if (state_name := ensemble.settings.state) not in study.states:
+    for each in every:
+        if (state := each.settings.state) not in study.states:
             raise InputError(
-                f'ensemble "{ensemble.name}" names the state "{state_name}", which the study lacks.',
-                suggestion(state_name, study.states),
+                f'{each} names the state "{state}", which the study lacks.',
+                suggestion(state, study.states),
             )
+    for state, settings in study.states.items():
+        searches = [each.name for each in study.searches if each.settings.state == state]
+        plans = ["random", *settings.plans, *searches]
+        for name, uses in Counter(plans).items():
+            if uses > 1:
+                raise InputError(f'state "{state}" has two plans called "{name}".', "Rename one.")
+        for each in (each for each in every if each.settings.state == state):
+            for name in set(each.settings.named_plans()) - set(plans):
+                raise InputError(
+                    f'{each} names the plan "{name}", which state "{state}" lacks.',
+                    suggestion(name, plans),
+                )
 
 
 def _explain(file: str, fault: Any) -> str:
@@ -101,18 +117,28 @@ def _explain(file: str, fault: Any) -> str:
     if fault["type"] == "missing":
         return f'{file}: {table} needs the key "{place[-1]}".'
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    reason += "" if reason.endswith((".", "?")) else "."
+    if isinstance(fault["input"], dict):
+        return f"{file}: [{'.'.join(place)}] is wrong: {reason}"
     value = json.dumps(fault["input"], ensure_ascii=False, default=str)
-    shown = "" if isinstance(fault["input"], dict) else f" = {value}"
-    return f"{file}: {place[-1]}{shown} in {table} is wrong: {reason.removesuffix('.')}" + (
-        "" if reason.endswith("?") else "."
-    )
+    return f"{file}: {place[-1]} = {value} in {table} is wrong: {reason}"
 
 
 def _model_at(place: list[str]) -> type[Settings]:
-    models: dict[str, type[Settings]] = {
-        "states": StateSettings,
-        "ensembles": EnsembleTable,
-        "plans": PlanFile,
-        "weights": Weights,
-    }
-    return models[place[2] if len(place) > 2 else place[0]] if place else _StudyFile
+    """The table that a path of keys and users' names leads to."""
+    model: type[Settings] = _StudyFile
+    is_name = False
+    for key in place:
+        if not is_name and key in model.model_fields:
+            kind = model.model_fields[key].annotation
+            model, is_name = next(_models_in(kind), model), get_origin(kind) is dict
+        else:
+            is_name = False
+    return model
+
+
+def _models_in(kind: Any) -> Iterator[type[Settings]]:
+    if isinstance(kind, type) and issubclass(kind, Settings):
+        yield kind
+    for part in get_args(kind):
+        yield from _models_in(part)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from manymaps.orchestration.tracking_store import open_experiment, set_environment
 from manymaps.scoring.views import flat_settings
-from manymaps.store.records import EnsembleRecord, Ledger, Manifest
+from manymaps.store.records import EnsembleRecord, Ledger, Manifest, SearchRecord
 
 log = logging.getLogger(__name__)
 PAUSE = 5  # seconds between rounds of updates
@@ -54,6 +54,8 @@ class Tracker:
     def _serve(self) -> None:
         try:
             client, experiment = open_experiment(self._uri)
+            for search in self._manifest.searches:
+                self._send_search(client, experiment, search)
             closing = False
             while not closing:
                 closing = self._closing.is_set()
@@ -92,8 +94,7 @@ class Tracker:
             _log_files(client, run_id, summary.images)
             tags["summarised"] = stamp
         if record.folder not in self._runs:
-            study = {name: text.encode() for name, text in self._manifest.study.items()}
-            _log_files(client, run_id, study)
+            self._log_study(client, run_id)
             self._runs[record.folder] = run_id
         client.log_batch(
             run_id,
@@ -106,6 +107,23 @@ class Tracker:
                 client.update_run(run_id, status)
             else:
                 client.set_terminated(run_id, status)
+
+    def _send_search(self, client: Any, experiment: str, record: SearchRecord) -> None:
+        from mlflow.entities import Metric, Param
+
+        run, now = self._run(client, experiment, record), int(time.time() * 1000)
+        if run.info.status != "FINISHED":
+            metrics = [Metric("best", record.best, now, record.settings["steps"])]
+            for chain, progress in enumerate(record.progress):
+                metrics += [Metric(f"best.chain_{chain}", best, now, at) for at, best in progress]
+            params = [Param(key, str(value)) for key, value in flat_settings(record).items()]
+            client.log_batch(run.info.run_id, metrics, params)
+            self._log_study(client, run.info.run_id)
+            client.set_terminated(run.info.run_id)
+
+    def _log_study(self, client: Any, run_id: str) -> None:
+        study = {name: text.encode() for name, text in self._manifest.study.items()}
+        _log_files(client, run_id, study)
 
     def _run(self, client: Any, experiment: str, record: EnsembleRecord) -> Any:
         if record.folder in self._runs:

@@ -1,94 +1,155 @@
 """Advance a chain by one short stretch, from a checkpoint."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from manymaps.errors import InputError
-from manymaps.jit import Array
-from manymaps.sampler.clock import Clock, start_clock
+from manymaps.jit import Array, frozen
+from manymaps.sampler.clock import NEVER, Clock, start_clock
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.partition import Partition, partition
+from manymaps.sampler.recom import ReCom
+from manymaps.sampler.reversible import Reversible
+from manymaps.sampler.rules import REASONS, STEER, Judge, Rules, make_judge, measure, shortfall
 from manymaps.sampler.spells import Log, Spells, close, empty_log
 from manymaps.sampler.streams import stream_key
 
 # A stretch ends after about a second's work, or when its log is full. Neither changes a plan.
 EFFORT = 60_000_000
 LOG_ROWS, LOG_RUNS = 120_000, 6_000_000
-# A chain that has never moved is called frozen after this many steps, or at its end.
-FROZEN_AFTER, FROZEN_AT_END = 100_000, 100
+# A chain that has never moved is called frozen after so many steps, or a thousandth of them if it
+# ends there. Chains that stay on a rejection are given longer.
+PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
+STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
 
 
 class Method(Protocol):
-    def run(self, graph: Graph, plan: Partition, stream: Any, clock: Clock, log: Log) -> None:
-        """Take steps until the clock pauses."""
-
     def random_start(self, graph: Graph, districts: int, stream: Any) -> Array: ...
 
-
-@dataclass(frozen=True)
-class ChainSpec:
-    """Everything but the graph and the start plan that decides a chain's plans."""
-
-    method: Method
-    districts: int
-    burn_in: int
-    thin: int
-    key: int  # of its random streams
-
-    def stream(self, purpose: str) -> np.uint64:
-        return stream_key(self.key, purpose)
-
-    def random_start(self, graph: Graph) -> Array:
-        return self.method.random_start(graph, self.districts, self.stream("start"))
+    def run(
+        self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log
+    ) -> None:
+        """Take steps until the clock pauses."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Random numbers go by the step's number, so there is no generator's state to keep."""
+
     assignment: Array
-    burned: int = 0
     stored: int = 0
     moves: int = 0  # steps that changed the plan, burn-in included
+    burned: int = 0  # steps of burn-in; it matters only until one is stored
+    best: Array | None = None  # of a search
 
 
 class Stretch(NamedTuple):
     checkpoint: Checkpoint
     spells: Spells | None  # None during burn-in
     trees: int
+    rejections: dict[str, int]  # by reason, after burn-in
 
 
-def advance(
-    graph: Graph, spec: ChainSpec, at: Checkpoint, steps: int, most: int | None = None
-) -> Stretch:
-    """Run on towards `steps` stored steps, storing at most `most` of them in this stretch."""
-    units, effort = len(graph.population), EFFORT
-    if at.burned < spec.burn_in:
-        plan = partition(at.assignment, spec.districts)
-        clock = start_clock(at.burned, spec.burn_in, 0, effort)
-        log = empty_log(units, spec.districts, 0, 0)
-        spec.method.run(graph, plan, spec.stream("burn-in"), clock, log)
-        at = Checkpoint(plan.district, int(clock.step), 0, at.moves + int(clock.moves))
-        effort = int(clock.effort)
-        if at.burned < spec.burn_in:
-            _refuse_frozen(spec, at, finished=False)
-            return Stretch(at, None, 0)
+@dataclass(frozen=True)
+class Law:
+    """What an ensemble's chains have in common. With a graph and a key, it decides their plans."""
 
-    stop = steps if most is None else min(steps, at.stored + most)
-    plan = partition(at.assignment, spec.districts)
-    clock = start_clock(at.stored * spec.thin, stop * spec.thin, spec.thin, effort)
-    log = empty_log(units, spec.districts, LOG_ROWS, LOG_RUNS)
-    spec.method.run(graph, plan, spec.stream("steps"), clock, log)
-    stored, moves = int(clock.step) // spec.thin, at.moves + int(clock.moves)
-    at = replace(at, assignment=plan.district, stored=stored, moves=moves)
-    _refuse_frozen(spec, at, finished=stored == steps)
-    return Stretch(at, close(log), int(clock.trees))
+    method: Method
+    rules: Rules
+    rule_names: list[str]
+    burn_in: int = 0
+    thin: int = 1
 
+    def weighted(self, graph: Graph, weights: Array) -> Graph:
+        if isinstance(self.method, ReCom) and len(self.method.cut.preference):
+            return graph._replace(weight=frozen(weights, np.float64))  # surcharges are not scaled
+        return graph.weighted(weights)
 
-def _refuse_frozen(spec: ChainSpec, at: Checkpoint, finished: bool) -> None:
-    taken = at.burned + at.stored * spec.thin
-    if not at.moves and taken >= (FROZEN_AT_END if finished else FROZEN_AFTER):
-        raise InputError(
-            f"the chain cannot move: all of its {taken:,} steps gave back its start plan.",
-            "Raise the tolerance, or start from another plan.",
+    def run(
+        self, graph: Graph, at: Checkpoint, stream: Any, clock: Clock, rows: int = 0, runs: int = 0
+    ) -> tuple[Partition, Judge, Log]:
+        districts = len(self.rules.frozen)
+        plan = partition(at.assignment, districts)
+        judge = make_judge(
+            self.rules, plan, None if at.best is None else partition(at.best, districts)
         )
+        log = empty_log(len(at.assignment), districts, rows, runs)
+        self.method.run(graph, plan, judge, stream, clock, log)
+        return plan, judge, log
+
+    def broken_rules(self, assignment: Array) -> list[str]:
+        judge = make_judge(self.rules, partition(assignment, len(self.rules.frozen)))
+        return [
+            f"{name} (the plan has {measure(judge, index)[0]:.4g})"
+            for index, name in enumerate(self.rule_names)
+            if shortfall(judge, index) > 0
+        ]
+
+    def random_start(self, graph: Graph, key: int) -> Array:
+        """A random plan, steered by short bursts until it keeps the rules."""
+        plan = self.method.random_start(graph, len(self.rules.frozen), stream_key(key, "start"))
+        method = ReCom(self.method.bounds) if isinstance(self.method, Reversible) else self.method
+        rules = self.rules._replace(
+            purpose=STEER, burst=STEERING_BURST, accept_worse=1.0, retry=True
+        )
+        steering, step, effort = Law(method, rules, self.rule_names), 0, STEERING_EFFORT
+        while broken := self.broken_rules(plan):
+            if effort <= 0:
+                raise InputError(
+                    f"{step:,} steps did not steer a random plan to keep {'; '.join(broken)}.",
+                    "Loosen the rule, or name a plan that keeps it as `start`.",
+                )
+            clock = start_clock(step, step + 100 * STEERING_BURST, 0, effort)
+            plan = steering.run(graph, Checkpoint(plan), stream_key(key, "steer"), clock)[1].best
+            step, effort = int(clock.step), int(clock.effort) - 100_000
+        return plan
+
+    def advance(
+        self, graph: Graph, key: int, at: Checkpoint, steps: int, most: int | None = None
+    ) -> Stretch:
+        """Run on towards `steps` stored steps, storing at most `most` of them in this stretch."""
+        effort = EFFORT
+        if (clock := self.burn_in_clock(at)) is not None:
+            plan, judge, _ = self.run(graph, at, stream_key(key, "burn-in"), clock)
+            at = Checkpoint(plan.district, 0, at.moves + int(clock.moves), int(clock.step))
+            effort = int(clock.effort)
+            if self.burn_in_clock(at) is not None:
+                self._refuse_frozen(at, finished=False)
+                return Stretch(at, None, 0, {})
+
+        stop = steps if most is None else min(steps, at.stored + most)
+        clock = start_clock(at.stored * self.thin, stop * self.thin, self.thin, effort)
+        plan, judge, log = self.run(graph, at, stream_key(key, "steps"), clock, LOG_ROWS, LOG_RUNS)
+        stored = int(clock.step) // self.thin
+        at = Checkpoint(plan.district, stored, at.moves + int(clock.moves), at.burned)
+        self._refuse_frozen(at, finished=stored == steps)
+        counts = zip([*REASONS, *self.rule_names], judge.rejections.tolist(), strict=True)
+        return Stretch(at, close(log), int(clock.trees), {why: n for why, n in counts if n})
+
+    def burn_in_clock(self, at: Checkpoint) -> Clock | None:
+        """None once burn-in is over. Reversible ReCom seldom moves, so it counts moves."""
+        by_moves = isinstance(self.method, Reversible)
+        if at.stored or (at.moves if by_moves else at.burned) >= self.burn_in:
+            return None
+        if by_moves:
+            return start_clock(at.burned, NEVER, 0, EFFORT, self.burn_in - at.moves)
+        return start_clock(at.burned, self.burn_in, 0, EFFORT)
+
+    def search(
+        self, graph: Graph, key: int, at: Checkpoint, steps: int
+    ) -> tuple[Checkpoint, float]:
+        """Run a search on towards `steps`. Also gives the merit of its best plan."""
+        clock = start_clock(at.stored, steps, 0, EFFORT)
+        plan, judge, _ = self.run(graph, at, stream_key(key, "steps"), clock)
+        return Checkpoint(plan.district, int(clock.step), best=judge.best), float(judge.merit[1])
+
+    def _refuse_frozen(self, at: Checkpoint, finished: bool) -> None:
+        taken = at.burned + at.stored * self.thin
+        patience = PATIENCE if self.rules.retry else PATIENCE_TO_STAY
+        if not at.moves and taken >= (patience // 1000 if finished else patience):
+            raise InputError(
+                f"the chain cannot move: all of its {taken:,} steps gave back its start plan.",
+                "Raise the tolerance, loosen the rules, or start from another plan.",
+            )

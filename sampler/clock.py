@@ -13,17 +13,21 @@ CLOCK = np.dtype(
     [
         ("step", np.int64),  # steps taken in this phase: burn-in, or the stored chain
         ("stop", np.int64),
+        ("moves", np.int64),
+        ("stop_moves", np.int64),
         ("thin", np.int64),  # 0 records nothing
         ("until_record", np.int64),
         ("effort", np.int64),  # what is left, in nodes visited: a measure of time that replays
-        ("moves", np.int64),
         ("trees", np.int64),
     ]
 )
+NEVER = 2**62
 
 
-def start_clock(step: int, stop: int, thin: int, effort: int) -> Clock:
-    return np.array([(step, stop, thin, thin, effort, 0, 0)], CLOCK).view(np.recarray)[0]
+def start_clock(step: int, stop: int, thin: int, effort: int, stop_moves: int = NEVER) -> Clock:
+    return np.array([(step, stop, 0, stop_moves, thin, thin, effort, 0)], CLOCK).view(np.recarray)[
+        0
+    ]
 
 
 @kernel
@@ -38,4 +42,6 @@ def tick(clock: Clock, plan: Partition, log: Log, moved: bool) -> bool:
         clock.until_record = clock.thin
         if plan.redrawn[-1]:
             record(log, plan, clock.step // clock.thin)
-    return clock.step < clock.stop and clock.effort > 0 and has_room(log, plan)
+            if not has_room(log, plan):
+                return False
+    return clock.step < clock.stop and clock.moves < clock.stop_moves and clock.effort > 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manymaps.geography.graph import components
 from manymaps.jit import Array, frozen
 
 
@@ -17,11 +18,23 @@ class Graph(NamedTuple):
     tail: Array
     head: Array
     weight: Array  # λ, in (0, 1]
+    first_neighbour: Array  # by unit, and one more: the same edges, from both ends
+    neighbour: Array
 
     def weighted(self, weights: Array) -> "Graph":
         scaled = np.maximum(weights / (weights.max() or 1), 1e-200)
         # Edges of λ = 0 must lose to all others, and be in random order among themselves.
         return self._replace(weight=frozen(np.where(weights > 0, scaled, 1e-250), np.float64))
+
+    def broken_districts(self, assignment: Array) -> Array:
+        inside = np.column_stack([self.tail, self.head])[
+            assignment[self.tail] == assignment[self.head]
+        ]
+        first_units = np.unique(components(len(assignment), inside), return_index=True)[1]
+        return np.flatnonzero(np.bincount(assignment[first_units]) > 1)
+
+    def neighbours(self, unit: int) -> list[int]:
+        return self.neighbour[self.first_neighbour[unit] : self.first_neighbour[unit + 1]].tolist()
 
 
 class Bounds(NamedTuple):
@@ -32,12 +45,17 @@ class Bounds(NamedTuple):
 
 
 def kernel_graph(population: Array, edges: Array) -> Graph:
+    both = np.vstack([edges, edges[:, ::-1]])
+    unit, neighbour = both[np.lexsort(both.T[::-1])].T
+    units = np.arange(len(population) + 1)
     return Graph(
-        population=frozen(fixed_point(population)[0], np.int64),
-        first_edge=frozen(np.searchsorted(edges[:, 0], np.arange(len(population) + 1)), np.uint32),
+        population=frozen(fixed_point(np.nan_to_num(population))[0], np.int64),
+        first_edge=frozen(np.searchsorted(edges[:, 0], units), np.uint32),
         tail=frozen(edges[:, 0], np.uint32),
         head=frozen(edges[:, 1], np.uint32),
         weight=frozen(np.ones(len(edges)), np.float64),
+        first_neighbour=frozen(np.searchsorted(unit, units), np.uint32),
+        neighbour=frozen(neighbour, np.uint32),
     )
 
 

@@ -28,18 +28,21 @@ def partition(assignment: Array, districts: int) -> Partition:
     units = len(assignment)
     plan = Partition(
         district=np.array(assignment, np.uint16),
-        first_run=np.full(districts, END, np.uint32),
+        first_run=np.empty(districts, np.uint32),
         run_stop=np.empty(units, np.uint32),
         next_run=np.empty(units, np.uint32),
         is_redrawn=np.ones(districts, np.bool_),
         redrawn=np.arange(districts + 1, dtype=np.uint32),
     )
-    _link_runs(plan)
+    link_runs(plan)
     return plan
 
 
 @kernel
-def _link_runs(plan: Partition) -> None:
+def link_runs(plan: Partition) -> None:
+    """Build every district's list from `plan.district`."""
+    for district in range(len(plan.first_run)):
+        plan.first_run[district] = END
     stop = len(plan.district)
     for unit in range(stop - 1, -1, -1):
         if unit == 0 or plan.district[unit - 1] != plan.district[unit]:
@@ -60,3 +63,13 @@ def mark_redrawn(plan: Partition, district: int) -> None:
         plan.is_redrawn[district] = True
         plan.redrawn[plan.redrawn[-1]] = district
         plan.redrawn[-1] += u64(1)
+
+
+@kernel
+def write_runs(plan: Partition, district: int, runs: Array, at: int) -> int:
+    """Write a district's starts and stops from `at` on; return where they end."""
+    run = plan.first_run[district]
+    while run != END:
+        runs[at], runs[at + u64(1)] = run, plan.run_stop[run]
+        at, run = at + u64(2), plan.next_run[run]
+    return at

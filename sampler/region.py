@@ -16,6 +16,7 @@ class Region(NamedTuple):
     unit: Array  # by node
     population: Array  # by node
     side: Array  # by node: 0 or 1, the split to apply
+    was: Array  # by node: its side before `split`
     tail: Array  # by edge
     head: Array
     weight: Array
@@ -33,6 +34,7 @@ def empty_region(graph: Graph) -> Region:
         unit=np.empty(units, np.uint32),
         population=np.empty(units, np.int64),
         side=np.empty(units, np.uint8),
+        was=np.empty(units, np.uint8),
         tail=np.empty(edges, np.uint32),
         head=np.empty(edges, np.uint32),
         weight=np.empty(edges, np.float64),
@@ -93,6 +95,7 @@ def split(region: Region, plan: Partition, a: int, b: int) -> bool:
     follows, previous = u64(END), u64(0)
     for v in range(nodes):
         district = u64(b) if side[v] else u64(a)
+        region.was[v] = plan.district[unit[v]] == b
         moved |= plan.district[unit[v]] != district
         plan.district[unit[v]] = district
         starts[runs] = v
@@ -109,3 +112,16 @@ def split(region: Region, plan: Partition, a: int, b: int) -> bool:
     mark_redrawn(plan, a)
     mark_redrawn(plan, b)
     return True
+
+
+@kernel
+def undo_split(region: Region, plan: Partition, a: int, b: int) -> None:
+    for v in range(u64(region.size[NODES])):
+        region.side[v] = region.was[v]
+    split(region, plan, a, b)
+
+
+@kernel
+def keep_first_number(region: Region, plan: Partition, a: int, b: int) -> tuple[int, int]:
+    """Order a and b so that the first unit stays put: a repeated split is then a repeated plan."""
+    return (b, a) if (plan.district[region.unit[0]] == a) == (region.side[0] == 1) else (a, b)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.jit import Array, kernel, u64
-from manymaps.sampler.partition import END, Partition, partition
+from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.partition import Partition, partition, write_runs
 
 
 class Spells(NamedTuple):
@@ -55,11 +55,8 @@ def record(log: Log, plan: Partition, step: int) -> None:
     for district in plan.redrawn[: plan.redrawn[-1]]:
         plan.is_redrawn[district] = False
         row, previous = log.rows[0], log.latest[district]
-        stop, run = u64(spells.offset[row]), plan.first_run[district]
-        while run != END:
-            spells.runs[stop], spells.runs[stop + u64(1)] = run, plan.run_stop[run]
-            stop, run = stop + u64(2), plan.next_run[run]
-        spells.offset[row + 1] = stop
+        at = u64(spells.offset[row])
+        spells.offset[row + 1] = write_runs(plan, u32(district), spells.runs, at)
         if previous >= 0 and _same_runs(spells, row, previous):  # restored between two records
             continue
         spells.first_step[row], spells.district[row] = step, district

@@ -64,7 +64,7 @@ def _divide(
             least, share = np.inf, 0
             for _ in range(TREES_PER_DIVISION):
                 trees += 1
-                draw_tree(region, draw(stream, trees), tree)
+                draw_tree(region, draw(stream, trees), tree, False)
                 error, cut, districts = _best_division(region, tree, quota[area], size)
                 if error < least:
                     least, share = error, districts
@@ -125,7 +125,7 @@ def _balance(
                 break
             a, b = b, _neighbour(graph, plan, b, draw(key, hop + 1))
         merge(graph, plan, a, b, region)
-        draw_tree(region, draw(key, 10), tree)
+        draw_tree(region, draw(key, 10), tree, False)
         effort -= region.size[NODES] + len(population) + 20
         half = region.size[POPULATION] / 2
         cut = tree.order[0]

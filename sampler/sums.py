@@ -116,7 +116,7 @@ def _sum_spells(terms: Terms, offset: Array, runs: Array, scratch: Scratch, sums
 
 @kernel
 def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> None:
-    """Add the sums of the district with these runs to `sums`."""
+    """Add the sums of the district with these maximal, ascending runs to `sums`."""
     piece, prefix = scratch.piece, terms.prefix
     columns = prefix.shape[1]
     for run in range(0, len(runs), 2):

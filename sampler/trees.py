@@ -52,15 +52,15 @@ def empty_tree(graph: Graph) -> Tree:
 
 
 @kernel
-def draw_tree(region: Region, stream: int, tree: Tree) -> None:
-    """The maximum spanning tree of a connected region, for weights uniform on (0, λ).
+def draw_tree(region: Region, stream: int, tree: Tree, added: bool) -> None:
+    """The maximum spanning tree of a connected region, for the weights of `edge_weight`.
 
     Distinct keys have one maximum tree, so Borůvka's rounds find Kruskal's tree without a sort.
     """
     nodes, edges = u64(region.size[NODES]), u64(region.size[EDGES])
     # Edge numbers are XORed with random bits, so that either of two tied edges is as likely to win.
     shuffle = draw(stream, edges) & u64(EDGE_MASK)
-    _draw_keys(region.weight, edges, stream, shuffle, tree.key)
+    _draw_keys(region.weight, edges, stream, added, shuffle, tree.key)
     _first_offers(region, nodes, edges, tree)
     found = u64(0)
     while True:  # each round at least halves the components
@@ -69,14 +69,22 @@ def draw_tree(region: Region, stream: int, tree: Tree) -> None:
             break
         edges = _contract(tree, nodes, components, edges, shuffle)
         nodes = components
-    _peel(region, tree)
+    peel(region, tree)
 
 
 @kernel
-def _draw_keys(weight: Array, edges: int, stream: int, shuffle: int, key: Array) -> None:
+def edge_weight(weight: float, edge: int, stream: int, added: bool) -> float:
+    """Uniform on (0, weight), or if `added`, on (weight, weight + 1)."""
+    uniform = (np.float64(np.int32(draw(stream, edge) >> u64(33))) + 0.5) * 2.0**-31
+    return weight + uniform if added else weight * uniform
+
+
+@kernel
+def _draw_keys(
+    weight: Array, edges: int, stream: int, added: bool, shuffle: int, key: Array
+) -> None:
     for edge in range(edges):
-        uniform = np.float64(np.int32(draw(stream, edge) >> u64(33))) + 0.5
-        bits = np.float64(weight[edge] * uniform).view(np.uint64) << u64(1)
+        bits = np.float64(edge_weight(weight[edge], edge, stream, added)).view(np.uint64) << u64(1)
         key[edge] = (bits & ~u64(EDGE_MASK)) | (edge ^ shuffle)
 
 
@@ -142,7 +150,7 @@ def _contract(tree: Tree, nodes: int, components: int, edges: int, shuffle: int)
 
 
 @kernel
-def _peel(region: Region, tree: Tree) -> None:
+def peel(region: Region, tree: Tree) -> None:
     """Root the tree and sum its subtrees by removing leaves, which needs no adjacency lists."""
     nodes = u64(region.size[NODES])
     links, order, below = tree.links, tree.order, tree.below

@@ -12,6 +12,7 @@ from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
 from manymaps.jit import Array
+from manymaps.sampler.base import in_units
 from manymaps.sampler.graph import fixed_point
 from manymaps.sampler.spells import Spells, one_plan
 from manymaps.sampler.sums import COUNTY_SUMS, Terms, make_terms, spell_sums
@@ -43,13 +44,19 @@ class Scorer:
     elections: dict[str, dict[str, str]]
     hulls: Hulls | None
 
-    def score(self, spells: Spells, last_step: int, hulls: bool = False) -> dict[str, pa.Table]:
-        """Each table has a row for each change, which holds from `first_step` on."""
-        by_column = np.ascontiguousarray(spell_sums(self.terms, spells).T)
+    def score(
+        self, spells: Spells, last_step: int, hulls: bool = False, base: Array | None = None
+    ) -> dict[str, pa.Table]:
+        """Each table has a row for each change, which holds from `first_step` on.
+
+        With `base`, the spells are of House districts, and it gives each unit's.
+        """
+        shapes, row = (spells, slice(None)) if base is None else in_units(spells, base)
+        by_column = np.ascontiguousarray(spell_sums(self.terms, shapes).T[:, row])
         absent = pa.nulls(len(spells.district), pa.float64())
         sums = {name: c.read(by_column) if c else absent for name, c in self.sums.items()}
-        shapes = spell_hulls(self.hulls, spells) if hulls and self.hulls else (absent, absent)
-        sums["hull_area"], sums["enclosing_radius"] = shapes
+        outline = spell_hulls(self.hulls, shapes)[:, row] if hulls and self.hulls else [absent] * 2
+        sums["hull_area"], sums["enclosing_radius"] = outline
         tallies = {name: column.read(by_column) for name, column in self.tallies.items()}
 
         plans = changes(spells.first_step, spells.district)
@@ -77,6 +84,15 @@ class Scorer:
             tables["outcomes"] = pa.concat_tables(outcomes)
         return tables
 
+    def won(self, groups: Array, base: Array, election: str) -> Array:
+        """Whether the first party wins each of these groups of House districts."""
+        runs = np.stack([groups, groups + 1], axis=-1).ravel()
+        unused, offset = groups[:, 0], np.arange(len(groups) + 1) * 2 * groups.shape[1]
+        shapes, row = in_units(Spells(unused, unused, offset, runs), base)
+        sums = spell_sums(self.terms, shapes).T[:, row]
+        votes = (self.tallies[column].read(sums) for column in self.elections[election].values())
+        return _contests(*votes)["won"].to_numpy()
+
     def score_plan(self, plan: NamedPlan) -> dict[str, pa.Table]:
         """The same tables for one plan, without steps, and with its own label for each district."""
         tables = {
@@ -89,8 +105,12 @@ class Scorer:
         return tables
 
 
+def _contests(ours: Array, theirs: Array) -> pa.Table:
+    return evaluate("contests", {"returns": pa.table({"ours": ours, "theirs": theirs})})
+
+
 def _outcomes(plans: Changes, ours: Array, theirs: Array) -> pa.Table:
-    contests = evaluate("contests", {"returns": pa.table({"ours": ours, "theirs": theirs})})
+    contests = _contests(ours, theirs)
     totals = _over_districts("outcomes", plans, _columns(contests))
     shares = [nullable(each) for each in plans.shares(contests["share"].to_numpy())]
     totals = totals.append_column("shares", pa.StructArray.from_arrays(shares, SHARE_FIELDS))

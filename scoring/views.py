@@ -13,6 +13,7 @@ from manymaps.scoring.engine import identifier, literal
 from manymaps.store.folder import Folder
 from manymaps.store.records import EnsembleRecord, Ledger, Manifest, read_ledger
 from manymaps.store.scan import AssignmentScan, Span, StepScan
+from manymaps.store.shards import read_base
 
 Part = tuple[dict[str, str], Any]  # constant columns, and an Arrow table or dataset
 # What a view of outcomes shows where no state has an election.
@@ -22,6 +23,7 @@ NO_OUTCOMES = {"election": "string"} | dict.fromkeys(
 NO_OUTCOMES |= dict.fromkeys(
     ("efficiency_gap", "mean_median", "partisan_bias", "partisan_gini", "declination"), "double"
 )
+_FIRST_COLUMN = {"searches": "search"}
 
 
 class Views:
@@ -37,6 +39,8 @@ class Views:
             "assignments": lambda: self._sampled("assignments"),
             "units": lambda: self._states("units", "position"),
             "edges": lambda: self._states("edges", "position_a", "position_b"),
+            "rejections": self._rejections,
+            "searches": self._searches,
             "named_plans": lambda: self._named("plans"),
             "named_districts": lambda: self._named("districts"),
             "named_outcomes": lambda: self._named("outcomes"),
@@ -56,6 +60,7 @@ class Views:
             connection.register(source, rows)
             columns = [f"{literal(text)} AS {name}" for name, text in constants.items()]
             branches.append(f"SELECT {', '.join([*columns, '*'])} FROM {source}")
+        branches = branches or [f"SELECT '' AS {_FIRST_COLUMN.get(view, 'ensemble')} LIMIT 0"]
         connection.execute(f"CREATE VIEW {identifier(view)} AS {_union(branches)}")
 
     def scan(self, record: EnsembleRecord, table: str, every: int = 1) -> StepScan:
@@ -65,7 +70,9 @@ class Views:
         folder = self.out / record.folder
         if table == "assignments":
             units = self.unit_ids(settings["state"])
-            return AssignmentScan(folder / table, spans, units, np.arange(len(units)), every)
+            node = read_base(self.out, record)
+            node = np.arange(len(units)) if node is None else node
+            return AssignmentScan(folder / table, spans, units, node, every)
         folder = folder / ledger.scores / table
         if table not in ledger.columns:
             return StepScan(folder, [], NO_OUTCOMES, "election", 1)
@@ -91,6 +98,18 @@ class Views:
             ledger = self.ledgers[record.name]
             row = flat_settings(record) | {"status": ledger.status, "plans": sum(ledger.steps())}
             yield {"ensemble": record.name}, pa.Table.from_pylist([row | {"error": ledger.error}])
+
+    def _rejections(self) -> Iterator[Part]:
+        for name, ledger in self.ledgers.items():
+            counts = ledger.rejections()
+            reasons = pa.array(counts, pa.string())
+            rows = {"reason": reasons, "proposals": pa.array(counts.values(), pa.int64())}
+            yield {"ensemble": name}, pa.table(rows)
+
+    def _searches(self) -> Iterator[Part]:
+        for record in self.manifest.searches:
+            row = {"best": record.best} | flat_settings(record)
+            yield {"search": record.name}, pa.Table.from_pylist([row])
 
     def _states(self, table: str, *hidden: str) -> Iterator[Part]:
         for name, state in self.manifest.states.items():

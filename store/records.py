@@ -2,6 +2,7 @@
 
 import platform
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
@@ -43,6 +44,13 @@ class EnsembleRecord(BaseModel):
     versions: dict[str, str]  # of the libraries that began it
 
 
+class SearchRecord(EnsembleRecord):
+    """A finished search. Its best plan is a named plan of its state."""
+
+    best: float
+    progress: list[list[tuple[int, float]]]  # by chain: steps taken, and the best score by then
+
+
 class Manifest(BaseModel):
     format: int
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
@@ -50,6 +58,7 @@ class Manifest(BaseModel):
     study: dict[str, str] = {}  # the latest run's study file: its name and text
     states: dict[str, StateRecord] = {}
     ensembles: list[EnsembleRecord] = []
+    searches: list[SearchRecord] = []
 
     def ensemble(self, name: str) -> EnsembleRecord:
         by_name = {record.name: record for record in self.ensembles}
@@ -68,6 +77,7 @@ class Shard(BaseModel):
     bytes: int
     moves: int  # of the chain so far, burn-in included
     trees: int
+    rejections: dict[str, int]  # of proposals, by reason
     cpu_seconds: float
 
     @property
@@ -88,6 +98,9 @@ class Ledger(BaseModel):
     def shards(self) -> Iterator[Shard]:
         for chain in self.chains:
             yield from chain
+
+    def rejections(self) -> dict[str, int]:
+        return dict(sum((Counter(shard.rejections) for shard in self.shards()), Counter()))
 
     def steps(self) -> list[int]:
         return [chain[-1].last_step if chain else 0 for chain in self.chains]

@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from manymaps.store.folder import Folder
+from manymaps.store.records import EnsembleRecord
 
 if TYPE_CHECKING:
     from manymaps.sampler.spells import Spells
@@ -53,6 +54,17 @@ def read_spells(folder: Folder, name: str) -> "Spells":
     offset, runs = run_bounds(table["lengths"].combine_chunks())
     district = (table["district"].to_numpy() - 1).astype(np.uint16)
     return Spells(table["first_step"].to_numpy(), district, offset, runs.astype(np.int32))
+
+
+def write_base(folder: Folder, node: NDArray[Any]) -> None:
+    folder.write_table("base.parquet", pa.table({"house_position": node.astype(np.int32)}))
+
+
+def read_base(out: Folder, record: EnsembleRecord) -> NDArray[Any] | None:
+    """For an ensemble on a House map: each unit's House district, as a position in the shards."""
+    if record.settings["base"] is None:
+        return None
+    return (out / record.folder).read_table("base.parquet")[0].to_numpy()
 
 
 def write_scores(folder: Folder, name: str, table: pa.Table) -> None:

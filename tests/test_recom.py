@@ -84,7 +84,7 @@ def test_trees_are_kruskals_even_where_weights_tie(weights):
     merge(graph, partition(np.array([0, 0, 1, 1]), 2), 0, 1, region)
     ours, oracle = [], []
     for i in range(6000):
-        draw_tree(region, stream_key(i), tree)
+        draw_tree(region, stream_key(i), tree, False)
         ours.append(frozenset(edges[edge] for edge in tree.edges[:3]))
         rank = lambda edge: (weights[edges.index(edge)] * rng.random(), rng.random())  # noqa: E731
         oracle.append(frozenset(kruskal(edges, rank)))

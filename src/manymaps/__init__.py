@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from manymaps.geography.graph import DualGraph
     from manymaps.geography.synthetic import synthetic_state
     from manymaps.orchestration.demo import demo
+    from manymaps.orchestration.nestings import nestings
     from manymaps.orchestration.run import run
     from manymaps.orchestration.tracking_store import ui
 
@@ -25,6 +26,7 @@ __all__ = [
     "RunError",
     "StoreError",
     "demo",
+    "nestings",
     "open",
     "run",
     "synthetic_state",
@@ -36,6 +38,7 @@ _HOMES = {
     "DualGraph": "geography.graph",
     "Results": "analysis.results",
     "demo": "orchestration.demo",
+    "nestings": "orchestration.nestings",
     "run": "orchestration.run",
     "synthetic_state": "geography.synthetic",
     "ui": "orchestration.tracking_store",

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from manymaps.cli import check, exhibits, query, running  # noqa: F401 (they add the commands)
+from manymaps.cli import check, exhibits, nestings, query, running  # noqa: F401 (they add the commands)
 from manymaps.cli.app import app
 from manymaps.errors import InputError, RunError
 

@@ -1,0 +1,166 @@
+"""Swap (Donnay): exchange the Senate districts of two House districts. Here a unit is the latter."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manymaps.errors import InputError
+from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.clock import Clock, tick
+from manymaps.sampler.graph import Graph
+from manymaps.sampler.nested_starts import random_nesting
+from manymaps.sampler.pairs import any_pair
+from manymaps.sampler.partition import Partition, partition
+from manymaps.sampler.region import NODES, Region, empty_region, merge
+from manymaps.sampler.rules import (
+    MOVED,
+    NOT_CONNECTED,
+    REJECTED,
+    REPEATED,
+    Judge,
+    is_frozen,
+    propose,
+    review,
+)
+from manymaps.sampler.spells import Log
+from manymaps.sampler.streams import draw, stream_key
+
+MAX_UNITS = 5000  # the tables here grow with its square
+START_ATTEMPTS = 50
+
+
+class Tables(NamedTuple):
+    touching: Array  # [unit, district]: how many of the unit's neighbours are in the district
+    seen: Array  # by unit; False between searches
+    queue: Array
+
+
+class Swap(NamedTuple):
+    nest: int
+    names: Any  # of the units, for messages
+
+    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array:
+        for attempt in range(START_ATTEMPTS):
+            plan = random_nesting(graph, self.nest, stream_key(int(stream), attempt), self.names)
+            if self.can_move(graph, plan):
+                return plan
+        raise InputError(
+            f"none of {START_ATTEMPTS} random nested plans has a valid swap, so Swap cannot move.",
+            'Use method = "exact", which needs no moves.',
+        )
+
+    def can_move(self, graph: Graph, assignment: Array) -> bool:
+        plan = partition(assignment, len(assignment) // self.nest)
+        return _has_swap(graph, plan, _tables(plan), self.nest)
+
+    def run(
+        self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log
+    ) -> None:
+        _run(graph, self.nest, plan, empty_region(graph), _tables(plan), judge, stream, clock, log)
+
+
+def _tables(plan: Partition) -> Tables:
+    units = len(plan.district)
+    touching = np.zeros((units, len(plan.first_run)), np.uint16)
+    return Tables(touching, np.zeros(units, np.bool_), np.empty(units, np.uint32))
+
+
+@kernel
+def _run(
+    graph: Graph,
+    nest: int,
+    plan: Partition,
+    region: Region,
+    tables: Tables,
+    judge: Judge,
+    stream: int,
+    clock: Clock,
+    log: Log,
+) -> None:
+    district, touching, units = plan.district, tables.touching, len(plan.district)
+    draws = (
+        1000 * units if judge.rules.retry else 1
+    )  # a draw within one district always ends a step
+    _count_touching(graph, plan, touching)
+    while True:
+        step_stream, outcome = draw(stream, clock.step), REPEATED
+        for attempt in range(draws):
+            bits = draw(step_stream, attempt)
+            u, v = any_pair(bits, units)
+            a, b = u32(district[u]), u32(district[v])
+            if a == b:
+                break
+            # Most draws are far apart, and this turns them away without a search.
+            is_near = (touching[u, b] > 0) & (touching[v, a] > 0)
+            if not (is_near and _stays_connected(graph, plan, tables, nest, u, v)):
+                judge.rejections[NOT_CONNECTED] += 1
+            elif not is_frozen(judge, a, b):
+                merge(graph, plan, a, b, region)
+                for node in range(u64(region.size[NODES])):
+                    unit = region.unit[node]
+                    region.side[node] = (district[unit] == b) != (unit in (u, v))
+                outcome = propose(judge, region, plan, a, b, draw(bits, 0))
+                if outcome != REJECTED:
+                    break
+        if outcome == MOVED:
+            _move(graph, touching, u, a, b)
+            _move(graph, touching, v, b, a)
+        if review(judge, plan, clock.step):
+            _count_touching(graph, plan, touching)
+        clock.effort -= 1 + attempt // 4 + nest
+        if not tick(clock, plan, log, outcome == MOVED):
+            return
+
+
+@kernel
+def _count_touching(graph: Graph, plan: Partition, touching: Array) -> None:
+    for unit in range(len(touching)):
+        for district in range(touching.shape[1]):
+            touching[unit, district] = 0
+    for edge in range(len(graph.tail)):
+        touching[graph.tail[edge], plan.district[graph.head[edge]]] += 1
+        touching[graph.head[edge], plan.district[graph.tail[edge]]] += 1
+
+
+@kernel
+def _move(graph: Graph, touching: Array, unit: int, old: int, new: int) -> None:
+    for i in range(u64(graph.first_neighbour[unit]), u64(graph.first_neighbour[unit + u64(1)])):
+        touching[graph.neighbour[i], old] -= 1
+        touching[graph.neighbour[i], new] += 1
+
+
+@kernel
+def _stays_connected(
+    graph: Graph, plan: Partition, tables: Tables, nest: int, u: int, v: int
+) -> bool:
+    return _reach(graph, plan, tables, u, v) == nest and _reach(graph, plan, tables, v, u) == nest
+
+
+@kernel
+def _reach(graph: Graph, plan: Partition, tables: Tables, comer: int, leaver: int) -> int:
+    """How many units `comer` connects, itself included, if it takes the place of `leaver`."""
+    seen, queue, district = tables.seen, tables.queue, plan.district[leaver]
+    queue[0], reached, turn = comer, u64(1), u64(0)
+    seen[leaver] = True
+    while turn < reached:
+        unit, turn = queue[turn], turn + u64(1)
+        for i in range(u64(graph.first_neighbour[unit]), u64(graph.first_neighbour[unit + u64(1)])):
+            other = graph.neighbour[i]
+            is_new = (plan.district[other] == district) & (not seen[other])
+            queue[reached] = other
+            seen[other] |= is_new
+            reached += u64(is_new)
+    seen[leaver] = False
+    for turn in range(reached):
+        seen[queue[turn]] = False
+    return reached
+
+
+@kernel
+def _has_swap(graph: Graph, plan: Partition, tables: Tables, nest: int) -> bool:
+    for u in range(len(plan.district)):
+        for v in range(u):
+            apart = plan.district[u] != plan.district[v]
+            if apart and _stays_connected(graph, plan, tables, nest, u32(u), u32(v)):
+                return True
+    return False

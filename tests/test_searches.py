@@ -1,0 +1,77 @@
+import pytest
+from helpers import fingerprint, run
+from mlflow import MlflowClient
+
+from manymaps import InputError
+
+GOLD_SEATS = {"score": "seats", "election": "E", "party": "gold"}
+OVER = {"score": "districts_over", "tally": "minority", "of": "population", "over": 0.2}
+# Each goal's value by the SQL definitions, for sampled plans and with `named_` for the best.
+AS_SQL = {
+    "cut_edges": "SELECT cut_edges FROM {}plans",
+    "polsby_popper": "SELECT polsby_popper FROM {}plans",
+    "seats": "SELECT 16 - seats - ties FROM {}outcomes",
+    "districts_over": "SELECT count(*) FILTER (minority / population > 0.2) FROM {}districts GROUP BY {}",
+}
+
+
+@pytest.fixture
+def searching(study):
+    study["states"]["S"]["plans"] = {}
+    study["ensembles"]["e"] |= {"districts": 16, "tolerance": 0.1, "steps": 1500}
+    study["searches"] = {"best": dict(study["ensembles"]["e"])}
+    return study
+
+
+@pytest.mark.parametrize(
+    ("direction", "goal", "strategy"),
+    [
+        ("minimize", "cut_edges", "short-bursts"),
+        ("maximise", "polsby_popper", "tilted"),
+        ("maximize", GOLD_SEATS, "short-bursts"),
+        ("minimize", GOLD_SEATS, "short-bursts"),
+        ("maximize", OVER, "short-bursts"),
+    ],
+)
+def test_a_search_beats_a_neutral_chain_and_measures_as_sql_does(
+    searching, tmp_path, direction, goal, strategy
+):
+    searching["searches"]["best"] |= {direction: goal, "strategy": strategy, "steps": 6000}
+    results = run(searching, tmp_path)
+    query = AS_SQL[goal if isinstance(goal, str) else goal["score"]]
+    best = results.sql(query.format("named_", "plan")).iloc[0, 0]
+    assert results.sql("SELECT best FROM searches").iloc[0, 0] == pytest.approx(best, rel=1e-12)
+    neutral = results.sql(query.format("", "chain, step")).iloc[:, 0]
+    assert len(neutral) == 3000  # none of the search's plans is among them
+    assert ((best > neutral) if direction != "minimize" else (best < neutral)).mean() > 0.99
+    assert results.sql("SELECT max_deviation FROM named_plans").iloc[0, 0] <= 0.1
+
+
+def test_a_best_plan_starts_an_ensemble_and_is_the_same_however_it_ran(
+    searching, tmp_path, monkeypatch
+):
+    searching["searches"]["best"] |= {"minimize": "cut_edges", "pairs": "district-pair"}
+    searching["ensembles"]["e"] |= {"start": "best", "burn_in": 0}
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    first = run(searching, tmp_path / "a", in_process=False, tracking_uri=uri)
+    best, after = first.sql("SELECT best FROM searches"), first.sql("FROM plans WHERE step = 1")
+    assert (after.cut_edges - best.iloc[0, 0]).abs().max() < 25
+    (tracked,) = MlflowClient(uri).search_runs(["1"], "params.strategy = 'short-bursts'")
+    assert (tracked.data.metrics["best"], tracked.info.status) == (best.iloc[0, 0], "FINISHED")
+
+    monkeypatch.setattr("manymaps.sampler.chain.EFFORT", 7001)
+    assert fingerprint(run(searching, tmp_path / "b")) == fingerprint(first)
+    searching["searches"]["best"]["steps"] += 1
+    with pytest.raises(InputError, match=r'search "best" has stored plans.*steps = 1500'):
+        run(searching, tmp_path / "a")
+
+
+def test_faults_come_before_the_search(searching, tmp_path):
+    searching["searches"]["best"] |= {"minimize": "cut_edges", "start": "best"}
+    with pytest.raises(InputError, match="waits for itself"):
+        run(searching, tmp_path / "out")
+    del searching["searches"]["best"]["start"]
+    searching["ensembles"]["e"] |= {"start": "best", "weights": {"name": "w", "sql": "-1"}}
+    with pytest.raises(InputError, match="negative"):
+        run(searching, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
