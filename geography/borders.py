@@ -18,23 +18,35 @@ class Segments(NamedTuple):
 
 
 def match_segments(polygons: Array) -> Segments:
-    """Compare coordinates exactly, in the file's own system: projecting first can part them."""
+    """Two units share a segment if they alone have it, exactly, and lie on its two sides."""
     parts, unit_of_part = shapely.get_parts(polygons, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    vertex = pd.factorize((points + 0.0).view(np.complex128).ravel())[0]  # + 0.0 unites ±0
+    vertex = vertex_numbers(points)
     start = np.flatnonzero((ring[:-1] == ring[1:]) & (vertex[:-1] != vertex[1:]))
     unit = unit_of_part[part_of_ring[ring[start]]]
     a, b = vertex[start], vertex[start + 1]
     segment = pd.factorize(np.minimum(a, b) * len(points) + np.maximum(a, b))[0]
+    is_shell = np.diff(part_of_ring, prepend=-1) != 0
+    on_left = (shapely.is_ccw(rings) == is_shell)[ring[start]] == (a < b)
+    shared = (np.bincount(segment) == 2) & (np.bincount(segment, on_left) == 1)
     both_units = np.bincount(segment, unit)[segment].astype(np.int64)
-    return Segments(
-        start, unit, np.where(np.bincount(segment)[segment] == 2, both_units - unit, -1)
-    )
+    return Segments(start, unit, np.where(shared[segment], both_units - unit, -1))
+
+
+def vertex_numbers(points: Array) -> Array:
+    """The same number for equal points."""
+    return pd.factorize((points + 0.0).view(np.complex128).ravel())[0]  # + 0.0 unites ±0
+
+
+def loose_sides(polygons: Array, segments: Segments) -> tuple[Array, Array]:
+    """The segments with no unit across them: where each starts, and its two ends."""
+    start = segments.start[segments.across < 0]
+    return start, shapely.get_coordinates(polygons)[start[:, None] + [0, 1]]
 
 
 def measure(segments: Segments, projected: Array) -> dict[str, Array]:
-    """The edges and measures of a `DualGraph`, from the same polygons after projection."""
+    """The edges and measures of a `DualGraph`."""
     start, unit, across = segments
     units, points = len(projected), shapely.get_coordinates(projected)
     lengths = _distance(points[start], points[start + 1])
@@ -43,7 +55,7 @@ def measure(segments: Segments, projected: Array) -> dict[str, Array]:
     shared = across > unit  # each border once
     start = start[shared]
     pairs, edge = np.unique(unit[shared] * units + across[shared], return_inverse=True)
-    length = np.bincount(edge, lengths[shared], len(pairs))
+    length = np.bincount(edge, lengths[shared], len(pairs)).astype(float)
     chord = _chords(points, start, edge, len(pairs))
     return {
         "area": shapely.area(projected),

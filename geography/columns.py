@@ -1,29 +1,52 @@
 """A table of units, and its columns as checked ids, labels and counts."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.graph import name_units
+from manymaps.geography.limits import MAX_TOTAL
+from manymaps.geography.numbers import decimal_mark, read_numbers
 from manymaps.jit import Array
 
-MAX_TOTAL = 1e14  # of a column, so that its sums are exact
+# What R, pandas, SQL and spreadsheets write for a missing value, in lower case.
+NO_VALUE = ["na", "n/a", "#n/a", "<na>", "nan", "null", "<null>", "none", "-", "?"]
+ROUNDED_ID = r"\d([.,]\d+)?E\+\d+"
 
 
 @dataclass(frozen=True)
 class UnitTable:
     frame: pd.DataFrame  # indexed by unit id
     source: str  # for messages
+    delimiter: str | None = None  # of a CSV
+    decimal: str | None = None  # where the study gives it
+
+    @property
+    def ids(self) -> Array:
+        return self.frame.index.to_numpy(object)
+
+    def find(self, name: str) -> list[int]:
+        return named(name, self.frame.columns)
 
     def column(self, name: str) -> pd.Series:
-        if name not in self.frame.columns:
+        places = self.find(name)
+        if not places:
             raise InputError(
                 f'{self.source} has no column "{name}".',
                 suggestion(name, map(str, self.frame.columns)),
             )
-        return self.frame[name]
+        column = self.frame.iloc[:, places[0]]
+        if not all(column.equals(self.frame.iloc[:, other]) for other in places[1:]):
+            raise InputError(
+                f'{self.source} has {len(places)} columns called "{name}".', "Rename all but one."
+            )
+        return column
+
+    def rows(self, which: Array) -> "UnitTable":
+        return replace(self, frame=self.frame.iloc[which])
 
     def with_ids(self, name: str | None) -> "UnitTable":
         """The table indexed by the column `name` as text, or else by its present index."""
@@ -33,26 +56,53 @@ class UnitTable:
                 f'column "{name}" of {self.source} is blank in rows {listing(blank + 1)}.',
                 "Give every unit an id.",
             )
-        if len(repeated := ids[ids.duplicated()].unique()):
-            raise InputError(
-                f"{self.source} has more than one row for {name_units(repeated)}.",
-                "Merge those rows, or set `id` to a column whose values are unique.",
-            )
-        return UnitTable(self.frame.set_axis(ids.to_numpy(object)), self.source)
+        check_ids(ids, self.source)
+        return replace(self, frame=self.frame.set_axis(pd.Index(ids.to_numpy(object), object)))
 
     def labels(self, name: str) -> Array:
-        """A column as text, with None where it is blank."""
-        return as_text(self.column(name)).to_numpy(object, na_value=None)
+        """A column of counties or districts as text, with None where there is no value."""
+        labels = as_text(self.column(name))
+        spellings = pd.Series(sorted(labels.dropna().unique()), dtype=object)
+        spellings = spellings[~spellings.str.lower().isin(NO_VALUE)]
+        # 1, 01 and 1.0 are one district.
+        tidy = spellings.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+        tidy = tidy.groupby(tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)).transform("first")
+        labels = labels.map(dict(zip(spellings, tidy, strict=True))).astype(object)
+        for _, alike in tidy.drop_duplicates().groupby(lambda row: tidy[row].casefold()):
+            if len(alike) > 1:
+                rarest = labels[labels.isin(alike)].value_counts().idxmin()
+                other = alike[alike != rarest].iloc[0]
+                self._refuse(
+                    name,
+                    (labels == rarest).to_numpy(),
+                    f'has "{other}", and also "{rarest}"',
+                    "Spell them alike if they are one, or else rename one.",
+                )
+        return labels.to_numpy(object, na_value=None)
+
+    def numbers(self, name: str) -> Array:
+        """A column as floats, with NaN for whatever is not a number."""
+        column = self.column(name).infer_objects()
+        if pd.api.types.is_numeric_dtype(column):
+            return column.to_numpy(np.float64, na_value=np.nan)
+        text = as_text(column)
+        if (decimal := self.decimal or decimal_mark(text, self.delimiter)) is None:
+            example = text[text.str.contains("[.,]", na=False)]
+            raise InputError(
+                f'column "{name}" of {self.source} has "{example.iloc[0]}" for unit'
+                f" {example.index[0]}, which could be thousands or a fraction.",
+                'Give the decimal mark beside the file\'s name, as decimal = "." or decimal = ",".',
+            )
+        return read_numbers(text, decimal)
 
     def counts(self, name: str) -> Array:
         """A column of people or votes: integers if all are whole, and never rounded."""
-        column = self.column(name)
-        values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        values = self.numbers(name)
         if (wrong := ~np.isfinite(values)).any():
-            blank = wrong.copy()
-            blank[wrong] = as_text(column[wrong]).isna()
+            text = as_text(self.column(name))
+            blank = text.isna().to_numpy()
             self._refuse(name, blank, "is blank", "Fill them in, with 0 where there is nobody.")
-            example = column[wrong].iloc[0]
+            example = text[wrong].iloc[0]
             self._refuse(name, wrong, "is not a number", f'Correct them: one is "{example}".')
         self._refuse(name, values < 0, "is negative", "Correct them: a count is 0 or more.")
         if values.sum() > MAX_TOTAL:
@@ -68,6 +118,34 @@ class UnitTable:
             raise InputError(f'column "{name}" of {self.source} {fault} for {units}.', fix)
 
 
+def named(name: str, names: Iterable[object]) -> list[int]:
+    """Where `name` is among `names`: as spelled, or failing that in another case or spacing."""
+
+    def folded(text: object) -> str:
+        return " ".join(str(text).casefold().replace("_", " ").split())
+
+    names = list(names)
+    exact = [i for i, each in enumerate(names) if each == name]
+    return exact or [i for i, each in enumerate(names) if folded(each) == folded(name)]
+
+
+def check_ids(ids: pd.Series, source: str) -> None:
+    if len(repeated := ids[ids.duplicated()].unique()):
+        refuse_rounded_ids(ids, source)
+        raise InputError(
+            f"{source} has more than one row for {name_units(repeated)}.",
+            "Merge those rows, or set `id` to a column whose values are unique.",
+        )
+
+
+def refuse_rounded_ids(ids: pd.Series, source: str) -> None:
+    if len(rounded := ids[ids.str.fullmatch(ROUNDED_ID, case=False, na=False)]):
+        raise InputError(
+            f'a spreadsheet has rounded the ids of {source}, as in "{rounded.iloc[0]}".',
+            "Go back to the original file, and import its id column as text.",
+        )
+
+
 def as_text(column: pd.Series) -> pd.Series:
     """Values as trimmed text, missing where blank. A whole number has no ".0"."""
 
@@ -76,4 +154,14 @@ def as_text(column: pd.Series) -> pd.Series:
             value = int(value)
         return str(value).strip() or None
 
-    return column.astype(object).map(text, na_action="ignore")
+    return column.astype(object).map(text, na_action="ignore").astype(object)
+
+
+def flattened(frame: pd.DataFrame) -> pd.DataFrame:
+    """Nested values get columns of their own, such as `datasets.T_20_CENS.Total`."""
+    parts = [frame]
+    for name, column in frame.select_dtypes(include="object", exclude="string").items():
+        if any(isinstance(value, dict) for value in column):
+            rows = [value if isinstance(value, dict) else {} for value in column]
+            parts.append(pd.json_normalize(rows).add_prefix(f"{name}.").set_axis(frame.index))
+    return pd.concat(parts, axis=1)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from manymaps.geography.columns import UnitTable
 from manymaps.geography.graph import DualGraph
+from manymaps.geography.tables import Columns
 from manymaps.jit import Array
 
 
@@ -31,6 +32,7 @@ def measures(graph: nx.Graph) -> dict[str, Array]:
         "edges": np.array([(position[a], position[b]) for a, b, _ in edges], int).reshape(-1, 2),
         "length": _numbers([data.get("shared_perim") for *_, data in edges]),
         "chord": _numbers([data.get("chord") for *_, data in edges]),
+        "is_bridge": np.array([data.get("is_bridge") is True for *_, data in edges], bool),
     }
 
 
@@ -43,25 +45,21 @@ def _numbers(values: list[Any]) -> Array:
 def from_networkx(
     graph: nx.Graph, population: str, county: str | None, tallies: Sequence[str]
 ) -> DualGraph:
-    return dual_graph(
-        node_table(graph, "the graph").with_ids(None), measures(graph), population, county, tallies
-    ).canonical()
+    table = node_table(graph, "the graph").with_ids(None)
+    fields = unit_fields(table, population, county, tallies)
+    return DualGraph(**fields, **measures(graph)).canonical()
 
 
-def dual_graph(
-    table: UnitTable,
-    measured: dict[str, Any],
-    population: str,
-    county: str | None,
-    tallies: Sequence[str],
-) -> DualGraph:
-    return DualGraph(
-        unit=table.frame.index.to_numpy(object),
-        population=table.counts(population),
-        county=None if county is None else table.labels(county),
-        tallies={name: table.counts(name) for name in tallies},
-        **measured,
-    )
+def unit_fields(
+    table: UnitTable | Columns, population: str, county: str | None, tallies: Sequence[str]
+) -> dict[str, Any]:
+    """The fields of a `DualGraph` that come from columns."""
+    return {
+        "unit": table.ids,
+        "population": table.counts(population),
+        "county": None if county is None else table.labels(county),
+        "tallies": {name: table.counts(name) for name in tallies},
+    }
 
 
 def to_networkx(graph: DualGraph) -> nx.Graph:
@@ -73,7 +71,7 @@ def to_networkx(graph: DualGraph) -> nx.Graph:
         "boundary_node": graph.outer_border > 0,
         "boundary_perim": graph.outer_border,
     }
-    by_edge = {"shared_perim": graph.length, "chord": graph.chord}
+    by_edge = {"shared_perim": graph.length, "chord": graph.chord, "is_bridge": graph.is_bridge}
     result = nx.Graph()
     result.add_nodes_from(zip(graph.unit, _known(by_unit), strict=True))
     result.add_edges_from(zip(*graph.unit[graph.edges.T], _known(by_edge), strict=True))

@@ -30,6 +30,11 @@ class DualGraph:
     tallies: dict[str, Array] = field(default_factory=dict)
     polygons: Array | None = None  # WKB, in `projection`
     projection: str | None = None
+    is_bridge: Array = field(default_factory=lambda: np.zeros(0, bool))  # by edge; none if left out
+
+    def __post_init__(self) -> None:
+        if not len(self.is_bridge):
+            object.__setattr__(self, "is_bridge", np.zeros(len(self.edges), bool))
 
     def take(self, order: Array) -> "DualGraph":
         """The same graph with its units in that order, and its edges sorted and pointing upward."""
@@ -44,6 +49,7 @@ class DualGraph:
             edges=edges[by_ends],
             length=self.length[by_ends],
             chord=self.chord[by_ends],
+            is_bridge=self.is_bridge[by_ends],
             county=None if self.county is None else self.county[order],
             tallies={name: values[order] for name, values in self.tallies.items()},
             polygons=None if self.polygons is None else self.polygons[order],
@@ -57,7 +63,8 @@ class DualGraph:
             raise InputError(
                 f"the graph is in {len(parts)} pieces, so no plan on it is contiguous.",
                 *(f"A piece has {by_id.name_units(part)}." for part in parts[1:11]),
-                "Add an edge from each to the largest piece, or leave those units out.",
+                f"The largest has {by_id.name_units(parts[0])}.",
+                'Join them in the state\'s table, as bridges = [["ID", "ID"], ...].',
             )
         return by_id.take(locality_order(len(self.unit), by_id.edges))
 
@@ -104,3 +111,8 @@ def components(nodes: int, edges: Array) -> Array:
 
 def name_units(ids: Array) -> str:
     return f"{counted(len(ids), 'unit')}: {listing(sorted(ids))}"
+
+
+def name_every_unit(ids: Array) -> str:
+    """For the record of a repair, which leaves none out."""
+    return f"{counted(len(ids), 'unit')}: {', '.join(sorted(ids))}"

@@ -1,4 +1,4 @@
-"""Polygons as people have them become a clean coverage, and then the measures of a graph."""
+"""Polygons as people have them become the measures of a graph."""
 
 from typing import Any
 
@@ -7,54 +7,49 @@ import shapely
 from pyproj import CRS
 
 from manymaps.errors import InputError
-from manymaps.geography.borders import Segments, match_segments, measure
+from manymaps.geography.borders import measure
+from manymaps.geography.coverage import POLYGONAL, Coverage, refuse_empty
 from manymaps.geography.graph import name_units
+from manymaps.geography.notes import Notes
 from manymaps.geography.projection import equal_area, project
 from manymaps.jit import Array
 
-POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]
-
 
 def measure_polygons(
-    polygons: Array, crs: CRS, ids: Array, source: str
-) -> tuple[dict[str, Any], list[str]]:
-    """The geometric fields of a `DualGraph`, and a sentence for each kind of repair made."""
-    polygons, repairs = shapely.force_2d(polygons), []
-    _refuse_empty(polygons, ids, source, "has no polygon for")
-    projection = equal_area(polygons, crs, source)
-    if (invalid := ~shapely.is_valid(polygons)).any():
-        polygons[invalid] = shapely.make_valid(
-            polygons[invalid], method="structure", keep_collapsed=False
-        )
-        _refuse_empty(polygons, ids, source, "has a polygon with no area for")
-        repairs.append(f"Repaired the invalid polygon of {name_units(ids[invalid])}.")
-    segments = match_segments(polygons)
-    if (misfits := _misfits(polygons, segments)).size:
-        polygons = shapely.coverage_clean(polygons)
-        _refuse_empty(polygons, ids, source, "has other polygons covering all of")
-        segments = match_segments(polygons)
-        repairs.append(f"Matched the borders, and removed overlaps, of {name_units(ids[misfits])}.")
-    projected = project(polygons, crs, projection)
-    fields = {"polygons": shapely.to_wkb(projected), "projection": projection}
-    return measure(segments, projected) | fields, repairs
+    polygons: Array, crs: CRS, ids: Array, source: str, notes: Notes
+) -> dict[str, Any]:
+    """The geometric fields of a `DualGraph`.
 
-
-def _misfits(polygons: Array, segments: Segments) -> Array:
-    """The units that overlap another, or whose shared border has other vertices on the far side.
-
-    Only a polygon with an unmatched segment can show that, so the rest need not be examined.
+    Repairs come after projection and are set in metres, so the file's own system cannot sway them.
     """
-    loose = np.unique(segments.unit[segments.across < 0])
-    if not loose.size:  # two copies of one polygon
-        return np.arange(len(polygons))
-    near = np.unique(shapely.STRtree(polygons).query(polygons[loose])[1])
-    return near[~shapely.is_empty(shapely.coverage_invalid_edges(polygons[near]))]
-
-
-def _refuse_empty(polygons: Array, ids: Array, source: str, fault: str) -> None:
-    empty = ~np.isin(shapely.get_type_id(polygons), POLYGONAL) | shapely.is_empty(polygons)
-    if empty.any():
+    polygons = _only_polygons(polygons, ids, notes)
+    refuse_empty(polygons, ids, source, "has no polygon for")
+    points, unit = shapely.get_coordinates(polygons, return_index=True)
+    if (lost := np.unique(unit[~np.isfinite(points).all(axis=1)])).size:
         raise InputError(
-            f"{source} {fault} {name_units(ids[empty])}.",
-            "Give each a polygon of its own, or add its people and votes to another unit's row.",
+            f"{source} has coordinates that are not numbers for {name_units(ids[lost])}.",
+            "Redraw those polygons.",
         )
+    projection = equal_area(points, crs, source)
+    coverage = Coverage(project(polygons, crs, projection), ids, source, notes)
+    coverage.repair()
+    notes.units(
+        "several parts",
+        "A unit in several parts counts as connected. So it is for",
+        ids[shapely.get_num_geometries(coverage.polygons) > 1],
+    )
+    fields = {"polygons": shapely.to_wkb(coverage.polygons), "projection": projection}
+    return measure(coverage.segments, coverage.polygons) | fields
+
+
+def _only_polygons(shapes: Array, ids: Array, notes: Notes) -> Array:
+    """Clipping a map leaves stray lines and points beside some of its polygons."""
+    shapes = shapes.copy()
+    mixed = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION)
+    for unit in mixed:
+        parts = shapely.get_parts(shapely.get_parts(shapes[unit]))
+        shapes[unit] = shapely.MultiPolygon(
+            list(parts[np.isin(shapely.get_type_id(parts), POLYGONAL)])
+        )
+    notes.units("stray lines", "Kept only the polygons in the shapes of", ids[mixed])
+    return shapes

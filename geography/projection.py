@@ -8,13 +8,13 @@ from manymaps.errors import InputError
 from manymaps.jit import Array
 
 
-def equal_area(polygons: Array, crs: CRS, source: str) -> str:
-    """A Lambert azimuthal projection centred, to 0.1°, on the polygons' longitudes and latitudes.
+def equal_area(points: Array, crs: CRS, source: str) -> str:
+    """A Lambert azimuthal projection centred, to 0.1°, on the points' longitudes and latitudes.
 
     It names no datum, so that no machine's optional datum grids can move a vertex.
     """
     degrees = Transformer.from_crs(crs, "+proj=longlat +ellps=WGS84", always_xy=True)
-    longitude, latitude = degrees.transform(*shapely.get_coordinates(polygons).T)
+    longitude, latitude = degrees.transform(*points.T)
     if not (np.all(np.abs(longitude) <= 360) and np.all(np.abs(latitude) <= 90)):
         raise InputError(
             f'the coordinates of {source} are not in its coordinate system, "{crs.name}".',

@@ -1,60 +1,117 @@
 """A file of units, as a table with either polygons or a graph."""
 
 import json
+import warnings
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
+import numpy as np
 import pandas as pd
+import shapely
 
 from manymaps.errors import InputError
-from manymaps.geography.columns import UnitTable
+from manymaps.geography.columns import UnitTable, as_text, check_ids, flattened
 from manymaps.geography.exchange import measures, node_table
+from manymaps.geography.graph import name_units
+from manymaps.geography.layers import Layer, open_layer
+from manymaps.geography.limits import check_units
+from manymaps.geography.tables import with_index_column
 from manymaps.jit import Array
+
+OUTSIDE = "OUT_OF_STATE"  # in neighbour lists, what lies beyond the state's border
+DAMAGE = (
+    *(ValueError, RuntimeError, OSError, KeyError, TypeError, IndexError, AttributeError, EOFError),
+    *(zipfile.BadZipFile, zlib.error, shapely.errors.ShapelyError, nx.NetworkXError),
+)
 
 
 @dataclass(frozen=True)
 class Units:
-    table: UnitTable
+    table: UnitTable  # indexed by id
     measures: dict[str, Array] | None = None  # of a graph
     polygons: Array | None = None
     crs: Any = None
 
 
-def read_units(path: Path) -> Units:
+def read_units(path: Path, layer: str | None, id_column: str | None) -> Units:
     try:
-        if path.suffix.lower() == ".json":
-            document = json.loads(path.read_bytes())
-            if "adjacency" in document:
-                return _read_graph(document, path.name)
-        return _read_polygons(path)
+        with open_layer(path, layer) as found:
+            if found.kind == "graph":
+                return _read_graph(found.content, path.name, id_column)
+            if found.kind == "neighbours":
+                return _read_neighbours(found.path, path.name)
+            return _read_polygons(found, path.name, id_column)
     except InputError:
         raise
-    except (ValueError, RuntimeError, OSError, KeyError, TypeError, IndexError) as error:
+    except DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{path.name} cannot be read as polygons or as a GerryChain graph: {error}"
+            f"{path.name} cannot be read as polygons, a GerryChain graph or neighbour lists: {cause}",
+            "Download or export it again. A shapefile needs its .shx and .dbf beside it.",
         ) from error
 
 
-def _read_graph(document: dict[str, Any], source: str) -> Units:
-    # networkx would merge nodes that share an id.
-    UnitTable(pd.DataFrame({"id": [node["id"] for node in document["nodes"]]}), source).with_ids(
-        "id"
-    )
-    graph = nx.adjacency_graph(document, multigraph=False)
+def _read_graph(document: dict[str, Any], source: str, id_column: str | None) -> Units:
+    check_units(len(document["nodes"]), source)
+    # networkx would merge nodes that share an id, and invent those that only an edge names.
+    nodes = pd.Series([node["id"] for node in document["nodes"]], dtype=object)
+    check_ids(as_text(nodes), source)
+    if "adjacency" in document:
+        if len(document["adjacency"]) != len(nodes):
+            raise ValueError("it has not one list of neighbours for each node")
+        graph = nx.adjacency_graph(document, multigraph=False)
+    else:
+        links = "links" if "links" in document else "edges"
+        graph = nx.node_link_graph(document, multigraph=False, edges=links)
+    _refuse_strangers(set(graph) - set(nodes), source)
     table = node_table(graph, source)
     table.frame["id"] = table.frame.index
-    return Units(table, measures(graph))
+    return Units(UnitTable(flattened(table.frame), source).with_ids(id_column), measures(graph))
 
 
-def _read_polygons(path: Path) -> Units:
+def _read_neighbours(path: Path, source: str) -> Units:
+    """Each unit's id with its neighbours' ids. Either one's word makes an edge."""
+    lists = json.loads(path.read_bytes(), object_pairs_hook=list)  # a dict would hide repeats
+    lists = [(unit, others) for unit, others in lists if unit != OUTSIDE]
+    check_units(len(lists), source)
+    table = UnitTable(pd.DataFrame(index=[unit for unit, _ in lists]), source).with_ids(None)
+    a = np.repeat(np.arange(len(lists)), [len(others) for _, others in lists])
+    named = as_text(pd.Series([other for _, others in lists for other in others], dtype=object))
+    b = table.frame.index.get_indexer(named)
+    _refuse_strangers(set(named[b < 0]) - {OUTSIDE}, source)
+    edges = np.unique(np.sort(np.column_stack([a, b])[(b >= 0) & (a != b)], axis=1), axis=0)
+    by_unit, by_edge = np.full(len(lists), np.nan), np.full(len(edges), np.nan)
+    unknown = {"area": by_unit, "outer_border": by_unit, "length": by_edge, "chord": by_edge}
+    return Units(table, {"edges": edges, **unknown})
+
+
+def _refuse_strangers(ids: set[Any], source: str) -> None:
+    if ids:
+        raise InputError(
+            f"{source} has no entry for some of the neighbours that it lists, which are"
+            f" {name_units(np.array([str(each) for each in ids]))}.",
+            "Add those units, or remove them from the lists.",
+        )
+
+
+def _read_polygons(layer: Layer, source: str, id_column: str | None) -> Units:
     import geopandas
 
-    is_parquet = path.suffix.lower() in (".parquet", ".geoparquet")
-    frame = geopandas.read_parquet(path) if is_parquet else geopandas.read_file(path)
-    if not isinstance(frame, geopandas.GeoDataFrame):
-        raise InputError(f"{path.name} has no polygons.", "Give polygons or a GerryChain graph.")
-    frame = frame.reset_index(drop=frame.index.name in (None, *frame.columns))
-    table = pd.DataFrame(frame.drop(columns=frame.geometry.name))
-    return Units(UnitTable(table, path.name), polygons=frame.geometry.to_numpy(), crs=frame.crs)
+    if layer.kind == "parquet":
+        frame = geopandas.read_parquet(layer.path)
+    else:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's, on faults that are repaired or refused later
+            frame = geopandas.read_file(
+                layer.path, layer=layer.content, on_invalid="fix", DATE_AS_STRING="YES"
+            )
+    check_units(len(frame), source)
+    table = with_index_column(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
+    table = UnitTable(flattened(table), source).with_ids(id_column)
+    # Repairs and sums of lengths go by position, so the rows' order must not reach them.
+    by_id = np.argsort(table.ids.astype(str))
+    return Units(table.rows(by_id), polygons=frame.geometry.to_numpy()[by_id], crs=frame.crs)

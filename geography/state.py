@@ -3,19 +3,20 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from manymaps.errors import InputError
-from manymaps.geography.columns import UnitTable
-from manymaps.geography.exchange import dual_graph
+from manymaps.geography.bridges import bridged
+from manymaps.geography.exchange import unit_fields
 from manymaps.geography.graph import DualGraph
-from manymaps.geography.plans import NamedPlan, named_plan, read_plan
+from manymaps.geography.notes import Notes
+from manymaps.geography.plans import NamedPlan, labelled_plan, plan_from_file
 from manymaps.geography.polygons import measure_polygons
 from manymaps.geography.readers import Units, read_units
-from manymaps.geography.settings import StateSettings
+from manymaps.geography.settings import PlanFile, StateSettings
+from manymaps.geography.tables import Columns, join
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,44 +25,53 @@ class State:
     elections: dict[str, dict[str, str]] = field(default_factory=dict)  # party -> its tally
     plans: dict[str, NamedPlan] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
+    spots: dict[str, list[str]] = field(default_factory=dict)  # unit ids by trouble; not stored
 
 
 def read_state(settings: StateSettings, folder: Path) -> State:
-    """Read and check a state's files, whose paths are relative to `folder`."""
-    units = read_units(folder / settings.file)
-    table = units.table.with_ids(settings.id)
-    if len(table.frame) < 2:
-        raise InputError(f"{table.source} has fewer than two units.")
-    repairs: list[str] = []
-    if units.polygons is None:
-        measured = units.measures or {}
-    else:
-        # Repairs and sums of lengths go by position, so the rows' order must not reach them.
-        by_id = np.argsort(table.frame.index.to_numpy(str))
-        table = UnitTable(table.frame.iloc[by_id], table.source)
-        measured, repairs = measure_polygons(
-            units.polygons[by_id], _crs(units, settings), table.frame.index.to_numpy(), table.source
+    """Read and check a state's files, whose paths are relative to `folder`.
+
+    Columns and plans come before the polygons, which take longer, so that a fault shows early.
+    """
+    units, notes = read_units(folder / settings.file, settings.layer, settings.id), Notes()
+    ids, source = units.table.ids, units.table.source
+    if settings.tables and settings.id is None and units.polygons is not None:
+        raise InputError(
+            f"{settings.tables[0].file} is joined by id, and the units of {source} have none.",
+            'Add id = "COLUMN" to the state\'s table.',
         )
-    graph = dual_graph(
-        table, measured, settings.population, settings.county, settings.summed_columns()
-    ).canonical()
-    plans = {
-        name: named_plan(pd.Series(table.labels(plan), table.frame.index), graph, f'plan "{name}"')
-        if isinstance(plan, str)
-        else read_plan(folder / plan.file, graph)
-        for name, plan in settings.plans.items()
-    }
-    return State(graph, settings.elections, plans, repairs)
+    columns = join(units.table, settings.tables, folder, notes)
+    fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
+    plans = {name: _plan(name, plan, columns, folder) for name, plan in settings.plans.items()}
+    if units.polygons is None:
+        fields |= units.measures or {}
+    else:
+        fields |= measure_polygons(units.polygons, _crs(units, settings, notes), ids, source, notes)
+    graph = bridged(DualGraph(**fields), settings.bridges, source, notes).canonical()
+    order = pd.Index(ids).get_indexer(graph.unit)
+    plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
+    return State(graph, settings.elections, plans, notes.sentences, notes.spots)
 
 
-def _crs(units: Units, settings: StateSettings) -> CRS:
+def _plan(name: str, plan: str | PlanFile, columns: Columns, folder: Path) -> NamedPlan:
+    if isinstance(plan, PlanFile):
+        return plan_from_file(folder / plan.file, columns.ids, plan.id, plan.column)
+    source = f'plan "{name}" (column "{plan}" of {columns.source(plan)})'
+    return labelled_plan(columns.labels(plan), columns.ids, source)
+
+
+def _crs(units: Units, settings: StateSettings, notes: Notes) -> CRS:
     try:
         crs = units.crs if settings.crs is None else CRS(settings.crs)
     except CRSError as error:
-        raise InputError(f'crs = "{settings.crs}" is not a coordinate system.') from error
-    if crs is None or crs.geodetic_crs is None:
+        raise InputError(
+            f'crs = "{settings.crs}" is not a coordinate system.', 'Write it like "EPSG:4326".'
+        ) from error
+    if crs is None or crs.geodetic_crs is None or crs.name.startswith("Undefined"):
         raise InputError(
             f"{units.table.source} does not say which coordinate system it is in.",
             'Give it in the state\'s table, as crs = "EPSG:...". Degrees are often "EPSG:4326".',
         )
+    if units.crs is not None and not crs.equals(units.crs, ignore_axis_order=True):
+        notes.say(f'Read the coordinates as "{crs.name}", though the file says "{units.crs.name}".')
     return crs

@@ -34,5 +34,6 @@ def edges_table(graph: DualGraph) -> pa.Table:
         "b": units.take(graph.edges[:, 1]),
         "length": nullable(graph.length),
         "chord": nullable(graph.chord),
+        "is_bridge": graph.is_bridge,
     }
     return evaluate("edges", {"borders": pa.table(borders)})

@@ -55,6 +55,7 @@ def read_state(out: Folder, record: StateRecord) -> State:
         edges=np.column_stack([edges["position_a"], edges["position_b"]]).astype(np.int64),
         length=edges["length"],
         chord=edges["chord"],
+        is_bridge=edges["is_bridge"],
         county=None if record.settings["county"] is None else units["county"],
         tallies={
             name: units.get(name, units["population"])

@@ -1,0 +1,148 @@
+"""Bridges: edges of no length that join islands to the rest of the state."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.cluster.hierarchy import DisjointSet
+
+from manymaps.errors import InputError
+from manymaps.geography.graph import DualGraph, components, name_units
+from manymaps.geography.notes import Notes
+from manymaps.jit import Array
+
+REACHES = 2.0 ** np.arange(26)  # metres; the last spans any projected map
+FEW_PIECES = 20
+
+
+def bridged(
+    graph: DualGraph, given: list[list[str]] | None, source: str, notes: Notes
+) -> DualGraph:
+    """The graph with the study's bridges, or else with those that its polygons call for."""
+    graph = _adopt_unmeasured(graph, notes)
+    if given is not None:
+        graph = _with_given(graph, given, source, notes)
+    elif graph.polygons is not None:
+        graph = _with_nearest(graph, source, notes)
+    unmeasured = np.isnan(graph.length)
+    if unmeasured.any() and (graph.length > 0).any():
+        notes.say(
+            f"Scores of length are NULL, for want of `shared_perim` on {graph.name_edges(unmeasured)}."
+            " Measure those, or list them in `bridges`."
+        )
+    return graph
+
+
+def _mark(graph: DualGraph, edges: Array) -> DualGraph:
+    return replace(
+        graph,
+        length=np.where(edges, 0.0, graph.length),
+        chord=np.where(edges, 0.0, graph.chord),
+        is_bridge=graph.is_bridge | edges,
+    )
+
+
+def _add(graph: DualGraph, pairs: list[tuple[int, int]]) -> DualGraph:
+    return replace(
+        graph,
+        edges=np.r_[graph.edges, np.array(pairs, np.int64).reshape(-1, 2)],
+        length=np.r_[graph.length, np.zeros(len(pairs))],
+        chord=np.r_[graph.chord, np.zeros(len(pairs))],
+        is_bridge=np.r_[graph.is_bridge, np.ones(len(pairs), bool)],
+    )
+
+
+def _adopt_unmeasured(graph: DualGraph, notes: Notes) -> DualGraph:
+    """People bridge a GerryChain graph's islands with edges that have no `shared_perim`."""
+    unmeasured = np.isnan(graph.length)
+    if not 0 < unmeasured.sum() < len(unmeasured) / 2:
+        return graph
+    piece = components(len(graph.unit), graph.edges[~unmeasured])
+    a, b = graph.edges.T
+    inland = graph.outer_border == 0  # so no island: its borders were just not measured
+    is_island = np.bincount(piece, ~inland) > 0
+    adopted = unmeasured & (piece[a] != piece[b]) & is_island[piece[a]] & is_island[piece[b]]
+    for one, other in sorted(map(sorted, graph.unit[graph.edges[adopted]])):
+        notes.say(f"Took the edge from {one} to {other}, which has no length, as a bridge.")
+    return _mark(graph, adopted)
+
+
+def _with_given(graph: DualGraph, given: list[list[str]], source: str, notes: Notes) -> DualGraph:
+    position = {unit: i for i, unit in enumerate(graph.unit)}
+    if unknown := {unit for pair in given for unit in pair} - set(position):
+        raise InputError(
+            f"`bridges` names ids that {source} lacks, on {name_units(np.array(list(unknown)))}.",
+            f'Write each id as text, like "{min(graph.unit)}".',
+        )
+    ends, new = np.sort(graph.edges, axis=1), []
+    for one, other in sorted({(min(pair), max(pair)) for pair in given}):
+        if one == other:
+            raise InputError(f"`bridges` joins {one} to itself.", "Name two units.")
+        pair = position[one], position[other]
+        edge = (ends == sorted(pair)).all(axis=1)
+        if (graph.length[edge] > 0).any():
+            notes.say(f"{one} and {other} share a border, so they need no bridge.")
+            continue
+        if edge.any():
+            graph = _mark(graph, edge)
+        else:
+            new.append(pair)
+        notes.say(f"Bridged {one} to {other}, as the study asks.")
+    return _add(graph, new)
+
+
+def _with_nearest(graph: DualGraph, source: str, notes: Notes) -> DualGraph:
+    """In each round every island takes its best bridge, so their number at least halves."""
+    units = len(graph.unit)
+    piece = components(units, graph.edges)
+    if not piece.any():
+        return graph
+    if (pieces := piece.max() + 1) > max(FEW_PIECES, units / 2):
+        alone = np.bincount(piece)[piece] == 1
+        raise InputError(
+            f"the {units:,} polygons of {source} are in {pieces:,} pieces, too many to be islands.",
+            f"No other polygon touches {graph.name_units(alone)}.",
+            "Use polygons that meet their neighbours, not ones that were shrunk or traced apart.",
+        )
+    shore = np.flatnonzero(graph.outer_border > 0)
+    polygons = shapely.from_wkb(np.asarray(graph.polygons)[shore])
+    shapely.prepare(polygons)
+    county = (
+        np.full(len(shore), -1) if graph.county is None else pd.factorize(graph.county[shore])[0]
+    )
+    while piece.any():
+        joined, pairs = DisjointSet(range(piece.max() + 1)), []
+        best = _best_bridges(polygons, piece[shore], county, np.bincount(piece).argmax())
+        for a, b, distance in zip(
+            shore[best["a"]], shore[best["b"]], best["distance"], strict=True
+        ):
+            if joined.merge(piece[a], piece[b]):
+                pairs.append((a, b))
+                notes.say(f"Bridged {graph.unit[a]} to {graph.unit[b]}, {distance:,.0f} m away.")
+        assert pairs
+        graph = _add(graph, pairs)
+        piece = components(units, graph.edges)
+    return graph
+
+
+def _best_bridges(polygons: Array, piece: Array, county: Array, mainland: np.intp) -> pd.DataFrame:
+    """For each island, its nearest pair of units (a on it, b off it), within a county if any is."""
+    spans_pieces = pd.Series(piece).groupby(county).transform("nunique").to_numpy() > 1
+    at_home = spans_pieces & (county >= 0)
+    stays_home = np.bincount(piece, at_home)[piece] > 0
+    seeking = np.flatnonzero((piece != mainland) & (at_home | ~stays_home))
+    tree, bounds, found = shapely.STRtree(polygons), shapely.bounds(polygons), []
+    for reach in REACHES:
+        a, b = tree.query(shapely.box(*(bounds[seeking] + reach * np.array([-1, -1, 1, 1])).T))
+        a = seeking[a]
+        allowed = (piece[a] != piece[b]) & (~stays_home[a] | (county[a] == county[b]))
+        a, b = a[allowed], b[allowed]
+        # To the millimetre, so that ids break a tie and the file's coordinate system does not.
+        distance = shapely.length(shapely.shortest_line(polygons[a], polygons[b])).round(3)
+        pairs = pd.DataFrame({"distance": distance, "a": a, "b": b, "island": piece[a]})
+        found.append(pairs[distance < reach])
+        seeking = seeking[~np.isin(piece[seeking], found[-1]["island"])]
+        if not seeking.size:
+            break
+    return pd.concat(found).sort_values(["distance", "a", "b"]).drop_duplicates("island")

@@ -1,0 +1,161 @@
+"""Projected polygons become a coverage: valid, without overlaps or slivers, and with each border
+drawn alike from both sides. A repair touches only the units at fault and those beside them."""
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from manymaps.errors import InputError, counted
+from manymaps.geography.borders import loose_sides, match_segments, measure
+from manymaps.geography.graph import name_units
+from manymaps.geography.junctions import SNAP, add_junctions
+from manymaps.geography.notes import Notes
+from manymaps.jit import Array
+
+POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]
+CLEANINGS = 4
+SLIVER_WIDTH = 10  # metres
+SLIVER_SHARE = 0.1  # of the area of the largest unit beside it
+THIN = 0.1  # a gap's width over its perimeter: a square's is 0.25
+
+
+class Coverage:
+    """`polygons` and their `segments`, kept in step through each repair."""
+
+    def __init__(self, polygons: Array, ids: Array, source: str, notes: Notes) -> None:
+        self.polygons, self.ids, self.source, self.notes = polygons.copy(), ids, source, notes
+        invalid = np.flatnonzero(~shapely.is_valid(polygons))
+        self._replace(invalid, polygons[invalid], "has a polygon with no area for")
+        notes.units("invalid polygon", "Repaired the invalid polygon of", ids[invalid])
+
+    def repair(self) -> None:
+        unmatched, polygons = add_junctions(self.polygons, self.segments)
+        if unmatched.size:
+            self._replace(unmatched, polygons, "has a polygon with no area for")
+        self.notes.units(
+            "mismatched border",
+            "Added the corners of neighbours to the sides of",
+            self.ids[unmatched],
+        )
+        self._close_slivers(self._remove_overlaps())
+
+    def _replace(self, units: Array, polygons: Array, fault: str) -> None:
+        invalid = ~shapely.is_valid(polygons)
+        polygons[invalid] = shapely.make_valid(
+            polygons[invalid], method="structure", keep_collapsed=False
+        )
+        refuse_empty(polygons, self.ids[units], self.source, fault)
+        self.polygons[units] = polygons
+        self.segments = match_segments(self.polygons)
+
+    def _misfits(self, gap_width: float) -> Array:
+        """The units that overlap another, or nearly meet it.
+
+        Only a polygon with an unmatched segment can show that, so the rest need not be examined.
+        """
+        near = self._around(np.unique(self.segments.unit[self.segments.across < 0]))
+        faults = shapely.coverage_invalid_edges(self.polygons[near], gap_width=gap_width)
+        return near[~shapely.is_empty(faults)]
+
+    def _around(self, units: Array) -> Array:
+        west, south, east, north = shapely.bounds(self.polygons[units]).T
+        boxes = shapely.box(west - SNAP, south - SNAP, east + SNAP, north + SNAP)
+        return np.unique(shapely.STRtree(self.polygons).query(boxes)[1])
+
+    def _remove_overlaps(self) -> Array:
+        """Returns the units that were at fault or changed."""
+        before, at_fault = self.polygons.copy(), self._misfits(SNAP)
+        misfits = at_fault
+        # Snapping at the rim of the cleaned patch can upset a unit just outside it.
+        for _ in range(CLEANINGS):
+            if not misfits.size:
+                break
+            patch = self._around(misfits)
+            # The smaller unit keeps an overlap, so one drawn on top of another survives.
+            cleaned = shapely.coverage_clean(
+                self.polygons[patch], snapping_distance=SNAP, merge_strategy="min_area"
+            )
+            self._replace(patch, cleaned, "has other polygons covering all of")
+            misfits = self._misfits(0)
+        if misfits.size:
+            raise InputError(
+                f"{self.source} has overlaps that cannot be repaired, at"
+                f" {name_units(self.ids[misfits])}.",
+                "Redraw those polygons.",
+            )
+        if at_fault.size:
+            change = np.abs(shapely.area(self.polygons) - shapely.area(before))
+            snapped = shapely.get_num_coordinates(self.polygons) != shapely.get_num_coordinates(
+                before
+            )
+            changed = np.union1d(at_fault, np.flatnonzero((change > 1e-3) | snapped))
+            share = change / shapely.area(before)
+            self.notes.units(
+                "overlap",
+                f"Removed overlaps and near misses, changing no area by more than {100 * share.max():.2g}%"
+                f" ({self.ids[share.argmax()]}), at",
+                self.ids[changed],
+            )
+            return changed
+        return at_fault
+
+    def _gaps(self) -> Array:
+        """The holes in the map."""
+        sides = loose_sides(self.polygons, self.segments)[1]
+        faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(sides)))
+        inside = shapely.point_on_surface(faces)
+        covered = shapely.STRtree(self.polygons).query(inside, "within")[0]
+        return np.delete(faces, covered)
+
+    def _close_slivers(self, misfits: Array) -> None:
+        """A sliver would count as state border, and so lengthen the perimeter of its district."""
+        gaps = self._gaps()
+        if not gaps.size:
+            return
+        near = np.unique(shapely.STRtree(self.polygons).query(gaps)[1])
+        together = np.r_[gaps, self.polygons[near]]
+        measured = measure(match_segments(together), together)
+        gap, other = measured["edges"].T
+        shores = pd.DataFrame({"gap": gap, "other": other, "length": measured["length"]})
+        shores = shores[(gap < len(gaps)) & (other >= len(gaps))].copy()
+        shores["unit"] = near[shores["other"] - len(gaps)]
+        shores["area"] = measured["area"][shores["other"]]
+        shores["misfit"] = shores["unit"].isin(misfits)
+        by_gap = shores.groupby("gap")
+
+        width = 2 * shapely.length(shapely.maximum_inscribed_circle(gaps))
+        # Units that overlap were drawn apart, so a thin gap between them is no lake either.
+        drawn_apart = (by_gap["misfit"].sum() >= 2).to_numpy() & (
+            width < THIN * shapely.length(gaps)
+        )
+        small = shapely.area(gaps) < SLIVER_SHARE * by_gap["area"].max().to_numpy()
+        is_sliver = (small & ((width < SLIVER_WIDTH) | drawn_apart))[shores["gap"]]
+        slivers, holes = shores[is_sliver], shores[~is_sliver]
+        if len(slivers):
+            # To the millimetre, so that the file's coordinate system cannot decide a tie.
+            longest = slivers["length"].round(3).groupby(slivers["gap"]).idxmax()
+            gains = slivers.loc[longest].groupby("unit")["gap"].agg(list)
+            filled = [shapely.union_all([self.polygons[u], *gaps[own]]) for u, own in gains.items()]
+            self._replace(
+                gains.index.to_numpy(), np.array(filled), "has a polygon with no area for"
+            )
+            self.notes.units(
+                "sliver",
+                f"Closed {counted(len(longest), 'sliver')}, the widest"
+                f" {width[slivers['gap']].max():,.2f} m across, beside",
+                self.ids[slivers["unit"].unique()],
+            )
+        self.notes.units(
+            "hole",
+            f"Left {counted(holes['gap'].nunique(), 'hole')} open, to count as state border, beside",
+            self.ids[holes["unit"].unique()],
+        )
+
+
+def refuse_empty(polygons: Array, ids: Array, source: str, fault: str) -> None:
+    empty = ~np.isin(shapely.get_type_id(polygons), POLYGONAL) | shapely.is_empty(polygons)
+    if empty.any():
+        raise InputError(
+            f"{source} {fault} {name_units(ids[empty])}.",
+            "Give each a polygon of its own, or add its people and votes to another unit's row.",
+        )

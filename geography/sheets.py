@@ -1,0 +1,57 @@
+"""A CSV's cells as text, and the table that starts at one of its rows."""
+
+import glob
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from manymaps.errors import InputError
+from manymaps.geography.columns import UnitTable
+
+# Nothing is typed, skipped or taken for a comment, so ids keep their zeros and no row is lost.
+OPTIONS = """header = false, all_varchar = true, null_padding = true, skip = 0, comment = '',
+    quote = '"', escape = '"', strict_mode = false, hive_partitioning = false, sample_size = -1,
+    parallel = false"""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    cells: pd.DataFrame  # trimmed, missing where blank, and without blank rows or columns
+    source: str
+    delimiter: str
+
+    def table(self, header: int) -> UnitTable:
+        """The rows below row `header`, under its names."""
+        names, rows = self.cells.iloc[header], self.cells.iloc[header + 1 :]
+        beyond = rows.iloc[:, np.flatnonzero(names.notna())[-1] + 1 :].notna().any(axis=1)
+        if beyond.any():
+            row = self.delimiter.join(rows[beyond].iloc[0].dropna())
+            raise InputError(
+                f"{self.source} has a row with more cells than its header: {row}",
+                f'Put quotes around a value that contains "{self.delimiter}", or name the column.',
+            )
+        return UnitTable(rows.set_axis(names.fillna(""), axis=1), self.source, self.delimiter)
+
+
+def read_sheet(path: Path) -> Sheet:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}.")
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            file = [glob.escape(str(path.absolute()))]
+            cells = connection.execute(f"FROM read_csv(?, {OPTIONS})", file).df()
+            dialect = connection.execute(f"FROM sniff_csv(?, {OPTIONS})", file).df()
+    except duckdb.Error as error:
+        cause = str(error).split("Possible")[0].strip().splitlines()[:3]
+        raise InputError(
+            f"{path.name} cannot be read as CSV.", *cause, 'Save it as "CSV UTF-8".'
+        ) from error
+    cells = cells.astype("string").apply(lambda column: column.str.strip()).replace("", pd.NA)
+    cells = cells.dropna(how="all").dropna(how="all", axis=1).reset_index(drop=True)
+    if cells.empty:
+        raise InputError(f"{path.name} is empty.")
+    return Sheet(cells, path.name, dialect["Delimiter"][0])

@@ -1,0 +1,120 @@
+"""More columns for a state's units, from tables joined by id."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from manymaps.errors import InputError, listing, suggestion
+from manymaps.geography.columns import UnitTable, as_text, flattened, named
+from manymaps.geography.matching import row_of_each_unit
+from manymaps.geography.notes import Notes
+from manymaps.geography.settings import TableFile
+from manymaps.geography.sheets import read_sheet
+from manymaps.jit import Array
+
+TITLE_ROWS = 50  # the most that may stand above a header
+
+
+@dataclass(frozen=True)
+class Source:
+    table: UnitTable  # a row for each unit, in the state's order
+    spare: UnitTable | None = None  # the rows that match no unit, unless the study ignores them
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of a state's own file and of its tables, each checked where it is."""
+
+    sources: list[Source]
+
+    @property
+    def ids(self) -> Array:
+        return self.sources[0].table.ids
+
+    def source(self, name: str) -> str:
+        return self._holders(name)[0].table.source
+
+    def labels(self, name: str) -> Array:
+        holders = self._holders(name)
+        return _agreed(name, holders, [each.table.labels(name) for each in holders])
+
+    def counts(self, name: str) -> Array:
+        holders = self._holders(name)
+        values = _agreed(name, holders, [each.table.counts(name) for each in holders])
+        for each in holders:
+            if each.spare is not None:
+                _refuse_lost_counts(each.spare, name, values.sum())
+        return values
+
+    def _holders(self, name: str) -> list[Source]:
+        if holders := [each for each in self.sources if each.table.find(name)]:
+            return holders
+        tables = [each.table for each in self.sources]
+        raise InputError(
+            f'there is no column "{name}" in {" or ".join(table.source for table in tables)}.',
+            suggestion(name, (str(column) for table in tables for column in table.frame.columns)),
+            'To join one, add tables = [{ file = "FILE.csv", id = "COLUMN" }].',
+        )
+
+
+def _agreed(name: str, holders: list[Source], columns: list[Array]) -> Array:
+    first = holders[0].table
+    for other, values in zip(holders[1:], columns[1:], strict=True):
+        if (differs := values != columns[0]).any():
+            raise InputError(
+                f'{first.source} and {other.table.source} both have a column "{name}", and differ at'
+                f" {listing(first.ids[differs])}.",
+                f'Give the table a prefix, such as prefix = "new_", and its column is "new_{name}".',
+            )
+    return columns[0]
+
+
+def _refuse_lost_counts(spare: UnitTable, name: str, total: float) -> None:
+    values = np.nan_to_num(spare.numbers(name))
+    lost = values != 0
+    is_total = lost.sum() == 1 and np.isclose(values.sum(), total, rtol=1e-9)
+    if lost.any() and not is_total:
+        raise InputError(
+            f'{spare.source} has {values.sum():,.10g} of "{name}" in rows that match no unit:'
+            f" {listing(spare.ids[lost])}.",
+            'Share them out among the units, or add other_rows = "ignore" to leave them out.',
+        )
+
+
+def join(units: UnitTable, tables: list[TableFile], folder: Path, notes: Notes) -> Columns:
+    sources = [Source(units)]
+    for settings in tables:
+        table = _read_table(folder / settings.file, settings.id)
+        ids = as_text(table.column(settings.id))
+        rows = row_of_each_unit(ids, units.ids, table.source)
+        frame = table.frame.set_axis(ids.fillna("(no id)")).add_prefix(settings.prefix)
+        spare = replace(table, frame=frame, decimal=settings.decimal)
+        matched = replace(spare, frame=frame.iloc[rows].set_axis(units.frame.index))
+        spare = spare.rows(np.delete(np.arange(len(frame)), rows))
+        if len(spare.ids):
+            notes.say(
+                f"Left out the rows of {table.source} that match no unit: {listing(spare.ids)}."
+            )
+        sources.append(Source(matched, spare if settings.other_rows == "refuse" else None))
+    return Columns(sources)
+
+
+def _read_table(path: Path, id_column: str) -> UnitTable:
+    if path.suffix.lower() == ".parquet":
+        try:
+            return UnitTable(flattened(with_index_column(pd.read_parquet(path))), path.name)
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"{path.name} cannot be read as Parquet: {error}") from error
+    sheet = read_sheet(path)
+    top = sheet.cells[:TITLE_ROWS]
+    headers = [row for row in top.index if named(id_column, top.loc[row].dropna())]
+    widths = top.notna().sum(axis=1)
+    return sheet.table((widths[headers] if headers else widths).idxmax())
+
+
+def with_index_column(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas may have saved the ids as the index."""
+    return frame.reset_index(drop=frame.index.name in (None, *frame.columns))
