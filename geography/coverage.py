@@ -4,9 +4,10 @@ drawn alike from both sides. A repair touches only the units at fault and those 
 import numpy as np
 import pandas as pd
 import shapely
+from scipy.spatial import KDTree
 
 from manymaps.errors import InputError, counted
-from manymaps.geography.borders import loose_sides, match_segments, measure
+from manymaps.geography.borders import loose_sides, match_segments, measure, vertex_numbers
 from manymaps.geography.graph import name_units
 from manymaps.geography.junctions import SNAP, add_junctions
 from manymaps.geography.notes import Notes
@@ -37,7 +38,24 @@ class Coverage:
             "Added the corners of neighbours to the sides of",
             self.ids[unmatched],
         )
-        self._close_slivers(self._remove_overlaps())
+        misfits = self._remove_overlaps()
+        slivers, holes = self._fill(self._gaps(), misfits)
+        if (mouths := self._mouths(misfits)).size:
+            cracks = self._fill(self._gaps(mouths), misfits[:0])[0]
+            slivers = pd.concat([slivers, cracks.assign(gap=-1 - cracks["gap"])])
+        if len(slivers):
+            self._clean(self._misfits(0))
+        self.notes.units(
+            "sliver",
+            f"Closed {counted(slivers['gap'].nunique(), 'sliver')}, the widest"
+            f" {slivers['width'].max():,.2f} m across, beside",
+            self.ids[slivers["unit"].unique()],
+        )
+        self.notes.units(
+            "hole",
+            f"Left {counted(holes['gap'].nunique(), 'hole')} open, to count as state border, beside",
+            self.ids[holes["unit"].unique()],
+        )
 
     def _replace(self, units: Array, polygons: Array, fault: str) -> None:
         invalid = ~shapely.is_valid(polygons)
@@ -62,10 +80,7 @@ class Coverage:
         boxes = shapely.box(west - SNAP, south - SNAP, east + SNAP, north + SNAP)
         return np.unique(shapely.STRtree(self.polygons).query(boxes)[1])
 
-    def _remove_overlaps(self) -> Array:
-        """Returns the units that were at fault or changed."""
-        before, at_fault = self.polygons.copy(), self._misfits(SNAP)
-        misfits = at_fault
+    def _clean(self, misfits: Array) -> None:
         # Snapping at the rim of the cleaned patch can upset a unit just outside it.
         for _ in range(CLEANINGS):
             if not misfits.size:
@@ -83,6 +98,11 @@ class Coverage:
                 f" {name_units(self.ids[misfits])}.",
                 "Redraw those polygons.",
             )
+
+    def _remove_overlaps(self) -> Array:
+        """Returns the units that were at fault or changed."""
+        before, at_fault = self.polygons.copy(), self._misfits(SNAP)
+        self._clean(at_fault)
         if at_fault.size:
             change = np.abs(shapely.area(self.polygons) - shapely.area(before))
             snapped = shapely.get_num_coordinates(self.polygons) != shapely.get_num_coordinates(
@@ -99,57 +119,87 @@ class Coverage:
             return changed
         return at_fault
 
-    def _gaps(self) -> Array:
-        """The holes in the map."""
+    def _mouths(self, misfits: Array) -> Array:
+        """Lines across the cracks that run out to the state's border from beside the misfits."""
+        if not misfits.size:
+            return np.zeros((0, 2, 2))
+        ends = loose_sides(self.polygons, self.segments)[1].reshape(-1, 2)
+        owner = self.segments.unit[self.segments.across < 0].repeat(2)
+        vertex = vertex_numbers(ends)
+        a, b = KDTree(ends).query_pairs(SLIVER_WIDTH, output_type="ndarray").T
+        units = len(self.polygons)
+        owned = vertex * units + owner
+        apart = ~np.isin(vertex[a] * units + owner[b], owned)
+        apart &= ~np.isin(vertex[b] * units + owner[a], owned)
+        apart &= np.isin(owner[a], misfits) | np.isin(owner[b], misfits)
+        a, b = a[apart], b[apart]
+        # Only vertices that are each other's nearest: two drawings of one point.
+        span = np.hypot(*(ends[a] - ends[b]).T)
+        nearest = np.full(len(ends), np.inf)
+        np.minimum.at(nearest, np.r_[vertex[a], vertex[b]], np.r_[span, span])
+        twins = (span == nearest[vertex[a]]) & (span == nearest[vertex[b]])
+        pairs = np.unique(np.sort(np.column_stack([vertex[a], vertex[b]])[twins], axis=1), axis=0)
+        mouths = ends[np.unique(vertex, return_index=True)[1]][pairs]
+        lines = shapely.linestrings(mouths)
+        tree = shapely.STRtree(lines)
+        free = np.ones(len(lines), bool)
+        free[tree.query(self.polygons[np.unique(owner)], "crosses")[1]] = False
+        free[tree.query(self.polygons[np.unique(owner)], "covers")[1]] = False
+        one, other = tree.query(lines, "crosses")
+        free[one[free[other] & (other < one)]] = False
+        return mouths[free]
+
+    def _gaps(self, mouths: Array | None = None) -> Array:
+        """The holes in the map, and what `mouths` would shut in."""
         sides = loose_sides(self.polygons, self.segments)[1]
-        faces = shapely.get_parts(shapely.polygonize(shapely.linestrings(sides)))
+        lines = shapely.linestrings(sides if mouths is None else np.r_[sides, mouths])
+        faces = shapely.get_parts(shapely.polygonize(lines))
         inside = shapely.point_on_surface(faces)
         covered = shapely.STRtree(self.polygons).query(inside, "within")[0]
         return np.delete(faces, covered)
 
-    def _close_slivers(self, misfits: Array) -> None:
-        """A sliver would count as state border, and so lengthen the perimeter of its district."""
-        gaps = self._gaps()
-        if not gaps.size:
-            return
+    def _shores(self, gaps: Array) -> pd.DataFrame:
+        """A row for each gap and unit beside it."""
         near = np.unique(shapely.STRtree(self.polygons).query(gaps)[1])
         together = np.r_[gaps, self.polygons[near]]
         measured = measure(match_segments(together), together)
         gap, other = measured["edges"].T
-        shores = pd.DataFrame({"gap": gap, "other": other, "length": measured["length"]})
-        shores = shores[(gap < len(gaps)) & (other >= len(gaps))].copy()
-        shores["unit"] = near[shores["other"] - len(gaps)]
-        shores["area"] = measured["area"][shores["other"]]
-        shores["misfit"] = shores["unit"].isin(misfits)
-        by_gap = shores.groupby("gap")
-
-        width = 2 * shapely.length(shapely.maximum_inscribed_circle(gaps))
-        # Units that overlap were drawn apart, so a thin gap between them is no lake either.
-        drawn_apart = (by_gap["misfit"].sum() >= 2).to_numpy() & (
-            width < THIN * shapely.length(gaps)
+        is_shore = (gap < len(gaps)) & (other >= len(gaps))
+        gap, other = gap[is_shore], other[is_shore]
+        return pd.DataFrame(
+            {
+                "gap": gap,
+                "width": 2 * shapely.length(shapely.maximum_inscribed_circle(gaps))[gap],
+                "unit": near[other - len(gaps)],
+                "area": measured["area"][other],
+                # To the millimetre, so that the file's coordinate system cannot decide a tie.
+                "length": measured["length"][is_shore].round(3),
+            }
         )
-        small = shapely.area(gaps) < SLIVER_SHARE * by_gap["area"].max().to_numpy()
-        is_sliver = (small & ((width < SLIVER_WIDTH) | drawn_apart))[shores["gap"]]
-        slivers, holes = shores[is_sliver], shores[~is_sliver]
+
+    def _fill(self, gaps: Array, misfits: Array) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Give each sliver to the unit longest beside it; return the shores of slivers and of holes.
+
+        A sliver would count as state border, and so lengthen the perimeter of its district.
+        """
+        shores = self._shores(gaps)
+        gap, width = gaps[shores["gap"]], shores["width"]
+        by_gap = shores.assign(misfit=shores["unit"].isin(misfits)).groupby("gap")
+        # Units that overlap were drawn apart, so a thin gap between them is no lake either.
+        drawn_apart = (by_gap["misfit"].transform("sum") >= 2) & (
+            width < THIN * shapely.length(gap)
+        )
+        small = shapely.area(gap) < SLIVER_SHARE * by_gap["area"].transform("max")
+        is_sliver = small & ((width < SLIVER_WIDTH) | drawn_apart)
+        slivers = shores[is_sliver]
         if len(slivers):
-            # To the millimetre, so that the file's coordinate system cannot decide a tie.
-            longest = slivers["length"].round(3).groupby(slivers["gap"]).idxmax()
-            gains = slivers.loc[longest].groupby("unit")["gap"].agg(list)
+            longest = slivers.loc[slivers.groupby("gap")["length"].idxmax()]
+            gains = longest.groupby("unit")["gap"].agg(list)
             filled = [shapely.union_all([self.polygons[u], *gaps[own]]) for u, own in gains.items()]
             self._replace(
                 gains.index.to_numpy(), np.array(filled), "has a polygon with no area for"
             )
-            self.notes.units(
-                "sliver",
-                f"Closed {counted(len(longest), 'sliver')}, the widest"
-                f" {width[slivers['gap']].max():,.2f} m across, beside",
-                self.ids[slivers["unit"].unique()],
-            )
-        self.notes.units(
-            "hole",
-            f"Left {counted(holes['gap'].nunique(), 'hole')} open, to count as state border, beside",
-            self.ids[holes["unit"].unique()],
-        )
+        return slivers, shores[~is_sliver]
 
 
 def refuse_empty(polygons: Array, ids: Array, source: str, fault: str) -> None:

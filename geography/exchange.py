@@ -18,7 +18,7 @@ def node_table(graph: nx.Graph, source: str) -> UnitTable:
     return UnitTable(pd.DataFrame([data for _, data in graph.nodes(data=True)], nodes), source)
 
 
-def measures(graph: nx.Graph) -> dict[str, Array]:
+def measures(graph: nx.Graph) -> dict[str, Any]:
     """The edges and the measures of a `DualGraph`, in the order of the graph's nodes."""
     position = {node: i for i, node in enumerate(graph)}
     edges = [(a, b, data) for a, b, data in nx.Graph(graph).edges(data=True) if a != b]

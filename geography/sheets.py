@@ -11,10 +11,13 @@ import pandas as pd
 from manymaps.errors import InputError
 from manymaps.geography.columns import UnitTable
 
+TEXT = """header = false, comment = '', quote = '"', escape = '"',
+    strict_mode = false, hive_partitioning = false"""
+SNIFF = f"SELECT Delimiter, len(Columns) FROM sniff_csv($file, {TEXT}, all_varchar = true, ignore_errors = true)"
 # Nothing is typed, skipped or taken for a comment, so ids keep their zeros and no row is lost.
-OPTIONS = """header = false, all_varchar = true, null_padding = true, skip = 0, comment = '',
-    quote = '"', escape = '"', strict_mode = false, hive_partitioning = false, sample_size = -1,
-    parallel = false"""
+READ = f"""FROM read_csv($file, {TEXT}, delim = $delimiter, skip = 0, null_padding = true,
+    auto_detect = false, columns = $columns, parallel = false)"""
+SPARE_COLUMNS = 20  # so that a row with too many cells shows
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,20 @@ def read_sheet(path: Path) -> Sheet:
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
             connection.execute("SET enable_progress_bar = false")
-            file = [glob.escape(str(path.absolute()))]
-            cells = connection.execute(f"FROM read_csv(?, {OPTIONS})", file).df()
-            dialect = connection.execute(f"FROM sniff_csv(?, {OPTIONS})", file).df()
+            file = {"file": glob.escape(str(path.absolute()))}
+            delimiter, width = connection.execute(SNIFF, file).fetchall()[0]
+            columns = {f"c{i}": "VARCHAR" for i in range(width + SPARE_COLUMNS)}
+            cells = connection.execute(
+                READ, file | {"delimiter": delimiter, "columns": columns}
+            ).df()
     except duckdb.Error as error:
         cause = str(error).split("Possible")[0].strip().splitlines()[:3]
         raise InputError(
             f"{path.name} cannot be read as CSV.", *cause, 'Save it as "CSV UTF-8".'
         ) from error
-    cells = cells.astype("string").apply(lambda column: column.str.strip()).replace("", pd.NA)
+    cells = cells.dropna(how="all", axis=1).astype("string")
+    cells = cells.apply(lambda column: column.str.strip()).replace("", pd.NA)
     cells = cells.dropna(how="all").dropna(how="all", axis=1).reset_index(drop=True)
     if cells.empty:
         raise InputError(f"{path.name} is empty.")
-    return Sheet(cells, path.name, dialect["Delimiter"][0])
+    return Sheet(cells, path.name, delimiter)

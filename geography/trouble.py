@@ -62,7 +62,7 @@ def _draw(axes: Axes, state: State, units: Array, bridges: bool) -> None:
         marked.plot(ax=axes, color="#f2b279", edgecolor="#a04500", linewidth=0.4)
     # Dots, because a city precinct can be smaller than a pixel.
     inside = shapely.get_coordinates(shapely.point_on_surface(polygons))
-    axes.scatter(*inside[units].T, s=4, color="#a04500", zorder=3)
+    axes.scatter(inside[units, 0], inside[units, 1], s=4, color="#a04500", zorder=3)
     if bridges:
         axes.plot(*inside[graph.edges[graph.is_bridge]].T, color="#0060a8", linewidth=1.5)
     axes.set_axis_off()

@@ -91,6 +91,7 @@ def test_generated_maps_are_measured_and_left_alone(seed):
     frame = synthetic_state(40, 2, seed)
     state = read_frame(frame)
     assert state.repairs == []
+    frame = frame.to_crs(state.graph.projection)
     assert_measures(state.graph, dict(zip(frame.precinct, frame.geometry, strict=True)))
 
 
