@@ -13,7 +13,8 @@ from manymaps.geography.columns import UnitTable
 
 TEXT = """header = false, comment = '', quote = '"', escape = '"',
     strict_mode = false, hive_partitioning = false"""
-SNIFF = f"SELECT Delimiter, len(Columns) FROM sniff_csv($file, {TEXT}, all_varchar = true, ignore_errors = true)"
+SNIFF = f"""SELECT Delimiter, len(Columns)
+    FROM sniff_csv($file, {TEXT}, all_varchar = true, ignore_errors = true)"""
 # Nothing is typed, skipped or taken for a comment, so ids keep their zeros and no row is lost.
 READ = f"""FROM read_csv($file, {TEXT}, delim = $delimiter, skip = 0, null_padding = true,
     auto_detect = false, columns = $columns, parallel = false)"""
