@@ -133,16 +133,19 @@ def _best_bridges(polygons: Array, piece: Array, county: Array, mainland: np.int
     stays_home = np.bincount(piece, at_home)[piece] > 0
     seeking = np.flatnonzero((piece != mainland) & (at_home | ~stays_home))
     tree, bounds, found = shapely.STRtree(polygons), shapely.bounds(polygons), []
+    tried = np.zeros(0, np.int64)
     for reach in REACHES:
         a, b = tree.query(shapely.box(*(bounds[seeking] + reach * np.array([-1, -1, 1, 1])).T))
         a = seeking[a]
         allowed = (piece[a] != piece[b]) & (~stays_home[a] | (county[a] == county[b]))
+        allowed &= ~np.isin(a * len(piece) + b, tried)
         a, b = a[allowed], b[allowed]
+        tried = np.r_[tried, a * len(piece) + b]
         # To the millimetre, so that ids break a tie and the file's coordinate system does not.
         distance = shapely.length(shapely.shortest_line(polygons[a], polygons[b])).round(3)
-        pairs = pd.DataFrame({"distance": distance, "a": a, "b": b, "island": piece[a]})
-        found.append(pairs[distance < reach])
-        seeking = seeking[~np.isin(piece[seeking], found[-1]["island"])]
+        found.append(pd.DataFrame({"distance": distance, "a": a, "b": b, "island": piece[a]}))
+        settled = pd.concat(found).query(f"distance < {reach}")["island"]
+        seeking = seeking[~np.isin(piece[seeking], settled)]
         if not seeking.size:
             break
     return pd.concat(found).sort_values(["distance", "a", "b"]).drop_duplicates("island")

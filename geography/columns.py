@@ -12,8 +12,8 @@ from manymaps.geography.limits import MAX_TOTAL
 from manymaps.geography.numbers import decimal_mark, read_numbers
 from manymaps.jit import Array
 
-# What R, pandas, SQL and spreadsheets write for a missing value, in lower case.
-NO_VALUE = ["na", "n/a", "#n/a", "<na>", "nan", "null", "<null>", "none", "-", "?"]
+# What R, pandas, SQL and spreadsheets write for a missing value.
+NO_VALUE = r"#?n/a|<?(na|null)>?|nan|none|-?inf|[-?]|#.+[!?]"
 ROUNDED_ID = r"\d([.,]\d+)?E\+\d+"
 
 
@@ -63,12 +63,17 @@ class UnitTable:
         """A column of counties or districts as text, with None where there is no value."""
         labels = as_text(self.column(name))
         spellings = pd.Series(sorted(labels.dropna().unique()), dtype=object)
-        spellings = spellings[~spellings.str.lower().isin(NO_VALUE)]
+        spellings = spellings[~spellings.str.fullmatch(NO_VALUE, case=False)]
+        tidy = spellings.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
         # 1, 01 and 1.0 are one district.
-        tidy = spellings.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+        tidy = tidy.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+        exponent = tidy.str.fullmatch(r"\d(\.\d+)?[eE]\+0\d")  # as numpy's savetxt writes them
+        tidy[exponent] = [f"{float(each):.10g}" for each in tidy[exponent]]
         tidy = tidy.groupby(tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)).transform("first")
         labels = labels.map(dict(zip(spellings, tidy, strict=True))).astype(object)
-        for _, alike in tidy.drop_duplicates().groupby(lambda row: tidy[row].casefold()):
+        for _, alike in tidy.drop_duplicates().groupby(
+            lambda row: tidy[row].casefold().rstrip(".")
+        ):
             if len(alike) > 1:
                 rarest = labels[labels.isin(alike)].value_counts().idxmin()
                 other = alike[alike != rarest].iloc[0]

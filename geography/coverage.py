@@ -152,7 +152,7 @@ class Coverage:
     def _gaps(self, mouths: Array | None = None) -> Array:
         """The holes in the map, and what `mouths` would shut in."""
         sides = loose_sides(self.polygons, self.segments)[1]
-        lines = shapely.linestrings(sides if mouths is None else np.r_[sides, mouths])
+        lines = _stretches(sides if mouths is None else np.r_[sides, mouths])
         faces = shapely.get_parts(shapely.polygonize(lines))
         inside = shapely.point_on_surface(faces)
         covered = shapely.STRtree(self.polygons).query(inside, "within")[0]
@@ -200,6 +200,15 @@ class Coverage:
                 gains.index.to_numpy(), np.array(filled), "has a polygon with no area for"
             )
         return slivers, shores[~is_sliver]
+
+
+def _stretches(sides: Array) -> Array:
+    """Sides strung into lines that break wherever others meet them, as `polygonize` needs."""
+    vertex = vertex_numbers(sides.reshape(-1, 2))
+    first, last = vertex[::2], vertex[1::2]
+    opens = np.r_[True, first[1:] != last[:-1]] | (np.bincount(vertex)[first] > 2)
+    kept = np.column_stack([opens, np.ones(len(sides), bool)])
+    return shapely.linestrings(sides[kept], indices=(np.cumsum(opens) - 1).repeat(1 + opens))
 
 
 def refuse_empty(polygons: Array, ids: Array, source: str, fault: str) -> None:

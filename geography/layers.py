@@ -75,6 +75,8 @@ def _layers(path: Path, member: str) -> list[Layer]:
             return [Layer(name, path, "neighbours")]
         if document.get("type") not in ("FeatureCollection", "Topology"):
             return []
+    if "!" in str(path):  # which pyogrio takes for the end of an archive's name
+        raise InputError(f'{name} cannot be read from a path with "!" in it.', "Rename it.")
     found = [
         layer
         for layer, shape in pyogrio.list_layers(path)

@@ -39,6 +39,12 @@ def labelled_plan(labels: Array, units: Array, source: str) -> NamedPlan:
             *(f'"{mark}" stands for no district.' for mark in sorted(marks)),
             "Assign every unit, even one where nobody lives.",
         )
+    words = [name for name in names if not name.isdigit()]
+    if len(words) == 1 and len(names) > 2 and (stray := labels == words[0]).sum() == 1:
+        raise InputError(
+            f'{source} numbers its districts, but has "{words[0]}" for {name_units(units[stray])}.',
+            "Give it a district's number.",
+        )
     if len(names) > MAX_DISTRICTS:
         raise InputError(
             f"{source} has {len(names):,} districts, and the limit is {MAX_DISTRICTS:,}.",

@@ -65,7 +65,7 @@ def test_csv_as_saved(read_csv, saved):
     "text",
     [
         PLAN.partition("\n")[2],
-        PLAN.replace("002,1", "002,1.0"),
+        PLAN.replace("002,1", "002,1.0").replace(",10", ",1.000e+01"),
         "District,GEOID\n10,011\n2,010\n1,002\n1,001\n",
         PLAN.replace(",", "|37|").replace("|37|D", "|COUNTYFP|D"),
         PLAN.replace("GEOID,District", '"id-lowell-3-Council",assignment'),
@@ -80,7 +80,7 @@ def test_plan_layouts(read_csv, text):
     [
         *[
             ("plan", PLAN.replace(",10", f",{x}"), "no district to 1 unit: 011")
-            for x in ("", "NA", "-1")
+            for x in ("", "NA", "-1", "#REF!")
         ],
         ("plan", PLAN.replace("001", "1"), "leading zeros"),
         ("plan", PLAN.replace("\n0", "\n440010301001" + "0"), "other units.*blocks"),
@@ -89,6 +89,7 @@ def test_plan_layouts(read_csv, text):
         ("plan", PLAN + "999,2\n", "lacks, on 1 unit: 999"),
         ("plan", PLAN.replace(",1\n", ",a\n").replace(",2", ",A"), 'also "A" for 1 unit: 010'),
         ("plan", "", "empty"),
+        ("plan", PLAN.replace(",10", ",1 or 2"), 'but has "1 or 2" for 1 unit: 011'),
         ("table", TABLE.replace("011,7\n", ""), "no row for 1 unit: 011"),
         ("table", TABLE.replace(",7", ","), "is blank for 1 unit: 011"),
         ("table", TABLE.replace(",7", ",-7"), "is negative for 1 unit: 011"),
@@ -101,6 +102,11 @@ def test_plan_layouts(read_csv, text):
 def test_csv_faults(read_csv, role, text, message):
     with pytest.raises(InputError, match=message):
         read_csv(role, text)
+
+
+def test_labels_that_look_alike_are_one_district(read_csv):
+    text = "GEOID,District\n001,Pe\u00f1a 1\n002,Pen\u0303a  1\n010,B\n011,B\n"
+    assert read_csv("plan", text) == ["Peña 1", "Peña 1", "B", "B"]
 
 
 def test_spare_rows_and_decimal_commas(read_csv):
