@@ -3,7 +3,7 @@
 from manymaps.errors import InputError
 
 MAX_UNITS = 2_000_000
-MAX_DISTRICTS = 10_000
+MAX_DISTRICTS = 2000
 MAX_UNZIPPED_BYTES = 10 * 10**9
 MAX_TOTAL = 1e14  # of a column, so that its sums are exact
 
