@@ -117,11 +117,12 @@ def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **sty
 def density(axes: Axes, values: Array, position: int, name: str) -> None:
     """A smoothed histogram that ends where the values do, as at the population tolerance."""
     low, high = values.min(), values.max()
-    if whole := bool((values == np.rint(values)).all()):
+    whole = bool((values == np.rint(values)).all())
+    if whole:
         width = max(1, (high - low) // 60)  # whole, or counts would show false peaks
         edges = np.arange(low - 0.5, high + width, width)
     else:
-        edges = np.linspace(low, high if high > low else low + abs(low) / 1000, 81)
+        edges = np.linspace(low, high if high > low else low + 1, 81)
     heights = (
         np.histogram(values, edges)[0] / len(values) / (edges[-1] - edges[0]) * (len(edges) - 1)
     )
@@ -130,6 +131,8 @@ def density(axes: Axes, values: Array, position: int, name: str) -> None:
             np.pad(heights, 2, "symmetric"), np.array([1, 4, 6, 4, 1]) / 16, "valid"
         )
     x = np.r_[edges[0], edges[0], (edges[:-1] + edges[1:]) / 2, edges[-1], edges[-1]]
+    if low == high:
+        x[:] = low  # a spike
     style: Style = {"color": COLOURS[position % len(COLOURS)], "linewidth": 1.3, "gid": name}
     line = ("-", "--", ":")[position // len(COLOURS) % 3]
     axes.plot(x, np.r_[0, heights[0], heights, heights[-1], 0], line, **style)

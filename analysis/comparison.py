@@ -126,7 +126,7 @@ def _finding(row: Row) -> str:
             f"Of {counted(row['plans'], 'plan')}, {percent(row['below'])} were lower,"
             f" {percent(row['equal'])} equal and {percent(row['above'])} higher"
         )
-        error = f" (Monte Carlo error {number(100 * row['mcse'], 2)} points)"
+        error = f" (Monte Carlo error {percent(row['mcse'])})"
         standing += error * (not math.isnan(row["mcse"])) + "."
     return f"{value}, against {usual}. {standing}"
 

@@ -13,6 +13,7 @@ from manymaps.errors import InputError, suggestion
 from manymaps.scoring.engine import connect, identifier
 from manymaps.scoring.views import Views
 from manymaps.store.scan import KEYS, Array
+from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
@@ -89,6 +90,12 @@ class Draws:
     def subsample_every(self) -> int:
         most = min(SUBSAMPLE, MOST_VALUES // self.settings["districts"])
         return max(1, -(-self.plans // most))
+
+    @cached_property
+    def node(self) -> Array:
+        """By unit: its position in the shards, which units in one district of a `base` share."""
+        node = read_base(self.results.out, self.record)
+        return np.arange(self.state.units) if node is None else node
 
     def scores(self) -> list[Score]:
         def names(table: str) -> list[str]:

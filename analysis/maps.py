@@ -96,5 +96,5 @@ def sampled_maps(results: Results, ensemble: str) -> Figure:
     for chain in draws.chains[:4]:
         shard = draws.ledger.chains[chain][-1]
         assignment = shard_plans(folder, shard.file)(np.array([shard.last_step]))[0] - 1
-        plans.append((f"Chain {chain}, step {shard.last_step:,}", assignment, ()))
+        plans.append((f"Chain {chain}, step {shard.last_step:,}", assignment[draws.node], ()))
     return Outline(results, draws.settings["state"]).figure(plans)

@@ -47,9 +47,10 @@ def movement(draws: Draws) -> list[Movement]:
 def _follow(draws: Draws, chain: int) -> Movement:
     ids, count = draws.views.unit_ids(draws.settings["state"]), draws.settings["districts"]
     folder, shards = draws.results.out / draws.record.folder, draws.ledger.chains[chain]
-    prefix = np.random.default_rng(0).integers(2**64, size=len(ids) + 1, dtype=np.uint64)
-    same_shape = np.ones(len(ids), bool)
-    same_number = np.full(len(ids), draws.settings["method"] == "swap")
+    nodes = int(draws.node.max()) + 1
+    prefix = np.random.default_rng(0).integers(2**64, size=nodes + 1, dtype=np.uint64)
+    same_shape = np.ones(nodes, bool)
+    same_number = np.full(nodes, draws.settings["method"] == "swap")
     changes, latest = 0, np.empty(0, np.uint64)
     for shard in shards:
         table = (folder / "assignments").read_table(shard.file)
@@ -59,7 +60,7 @@ def _follow(draws: Draws, chain: int) -> Movement:
             np.add.reduceat(prefix[runs[1::2]] - prefix[runs[::2]], offset[:-1] // 2)
         )
         if shard is shards[0]:
-            opening = offset[: count + 1], runs[: offset[count]], len(ids)
+            opening = offset[: count + 1], runs[: offset[count]], nodes
             first_shape, first_number = (
                 _by_unit(shape[:count], *opening),
                 _by_unit(number[:count], *opening),
@@ -69,12 +70,12 @@ def _follow(draws: Draws, chain: int) -> Movement:
             (same_number, _scrambled(number), _scrambled(first_number)),
         ):
             if same.any():
-                spells = _by_unit(np.ones(len(values)), offset, runs, len(ids))
-                same &= _by_unit(values, offset, runs, len(ids)) == spells * first
+                spells = _by_unit(np.ones(len(values)), offset, runs, nodes)
+                same &= _by_unit(values, offset, runs, nodes) == spells * first
         plans = np.r_[latest, _plans(table["first_step"].to_numpy(), number, shape)]
         changes, latest = changes + int(np.count_nonzero(np.diff(plans))), plans[-1:]
     districts = np.unique(first_number[same_shape]).tolist()
-    units = sorted(ids.filter(same_shape | same_number).to_pylist())
+    units = sorted(ids.filter((same_shape | same_number)[draws.node]).to_pylist())
     return Movement(chain, shards[-1].last_step, changes, districts, units)
 
 

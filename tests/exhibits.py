@@ -4,7 +4,9 @@ from functools import cache
 
 import geopandas
 import numpy as np
-from helpers import run, write_graph
+from helpers import run
+
+import manymaps
 
 ELECTIONS = {"Z": {"blue": "blue", "gold": "gold"}, "A": {"gold": "gold", "minority": "minority"}}
 ELECTIONS["sweep"] = {"all": "population", "minority": "minority"}
@@ -27,12 +29,21 @@ def small_study(synthetic_file):
     return run(study, synthetic_file.with_name("exhibits"), segment_steps=5000)
 
 
-def graph_study(graph, folder, state=None, **ensemble):
-    state = {"file": write_graph(graph, folder / "graph.json"), "population": "population"} | (
-        state or {}
-    )
-    ensemble = {"state": "G", "tolerance": 0.0, "seed": 1, "steps": 200} | ensemble
-    return {"states": {"G": state}, "ensembles": {"e": ensemble}}
+@cache
+def nested_study(synthetic_file):
+    """Senate plans of 4 districts, on a House map of 12 that the state's precincts make up."""
+    folder = synthetic_file.with_name("nested")
+    folder.mkdir()
+    manymaps.synthetic_state(400, districts=12).to_parquet(folder / "units.parquet")
+    state = {"file": str(folder / "units.parquet"), "id": "precinct", "population": "population"}
+    state |= {"elections": ELECTIONS, "plans": {"house": "enacted"}}
+    common = {"state": "S", "method": "swap", "nest": 3, "base": "house", "seed": 1}
+    ensembles = {
+        "swap": common | {"steps": 4000},
+        "exact": common | {"steps": 500, "method": "exact"},
+        "brief": common | {"steps": 25, "chains": 2},
+    }
+    return run({"states": {"S": state}, "ensembles": ensembles}, folder / "out")
 
 
 def by_chain(results, ensemble, score, election=None, rank=None, every=1):

@@ -4,8 +4,8 @@ import warnings
 import networkx as nx
 import numpy as np
 import pytest
-from exhibits import by_chain, graph_study, records, small_study
-from helpers import cli, grid, run
+from exhibits import by_chain, nested_study, records, small_study
+from helpers import cli, graph_study, grid, run
 from scipy import signal, stats
 
 import manymaps
@@ -89,6 +89,25 @@ def assert_agrees_with_arviz(results, ensemble, ranks=(None, 1, 3)):
 def test_recom_agrees_with_arviz(results):
     tied, constant = assert_agrees_with_arviz(results, "long")
     assert tied and constant
+
+
+@pytest.mark.parametrize("method", ["swap", "exact"])
+def test_nested_plans_agree_with_arviz(synthetic_file, method):
+    tied, constant = assert_agrees_with_arviz(nested_study(synthetic_file), method)
+    assert tied and constant
+
+
+def test_units_that_swap_never_moved(synthetic_file):
+    results = nested_study(synthetic_file)
+    (diagnosis,) = results.diagnoses("brief")
+    still = results.sql(
+        "SELECT chain, unit FROM assignments WHERE ensemble = 'brief'"
+        " GROUP BY ALL HAVING count(DISTINCT district) = 1 ORDER BY ALL"
+    )
+    assert 0 < len(still) < 2 * 400
+    assert [(c.chain, unit) for c in diagnosis.chains for unit in c.units] == list(
+        still.itertuples(index=False, name=None)
+    )
 
 
 def test_ranked_shares_of_a_long_chain_are_a_labelled_subsample(results, monkeypatch):
@@ -175,7 +194,7 @@ def test_the_steps_asked_for_bring_convergence(study, tmp_path):
 
 
 def test_one_chain_has_never_converged(tmp_path):
-    study = graph_study(grid(4, 4), tmp_path, districts=2, chains=1, steps=5000)
+    study = graph_study(grid(4, 4), tmp_path, districts=2, tolerance=0.0, steps=5000)
     results = run(study, tmp_path / "out")
     row = records(results.diagnose())[0]
     assert row["ess_bulk"] > 400 and row["rhat"] is None and row["converged"] is False
@@ -188,7 +207,17 @@ def test_chains_frozen_on_different_plans_with_equal_scores(tmp_path):
     for node in ring:
         ring.nodes[node].update(population=1, a=node // 3, b=(node + 1) % 9 // 3)
     state = {"plans": {"a": "a", "b": "b"}}
-    study = graph_study(ring, tmp_path, state, districts=3, start=["a", "b"], burn_in=0, steps=50)
+    study = graph_study(
+        ring,
+        tmp_path,
+        state,
+        districts=3,
+        tolerance=0.0,
+        chains=2,
+        start=["a", "b"],
+        burn_in=0,
+        steps=50,
+    )
     results = run(study, tmp_path / "out")
     assert results.diagnose()["converged"].tolist() == [False, False]
     assert results.diagnose()["repeat_rate"].tolist() == [1, 1]
@@ -203,7 +232,7 @@ def test_repeats_and_districts_never_redrawn(tmp_path, segment_steps):
     graph = grid(2, 4)
     nx.add_path(graph, [7, 8, 9, 10, 11], population=1)  # a tail that is always one district
     nx.set_node_attributes(graph, 1, "population")
-    study = graph_study(graph, tmp_path, districts=3, chains=2, steps=40)
+    study = graph_study(graph, tmp_path, districts=3, tolerance=0.0, chains=2, steps=40)
     results = run(study, tmp_path / "out", segment_steps=segment_steps)
     (diagnosis,) = results.diagnoses()
     rows = results.sql("FROM assignments ORDER BY chain, step, unit::INT")
@@ -238,6 +267,17 @@ def test_the_command(results):
     assert {row["rank"] for row in rows if row["ensemble"] == "other"} == {None, 1, 2, 3, 4, 5}
     assert 'Ensemble "long" has converged' in done.stderr
     assert 'Ensemble "short" has not' in cli("diagnose", results.out, "--ensemble", "short").stdout
+
+
+@pytest.mark.long
+def test_swap_in_ohio(data, tmp_path):
+    election = {"dem": "G18USSDBRO", "rep": "G18USSRREN"}
+    state = {"file": str(data / "oh/OH_house_22.json"), "elections": {"SEN18": election}}
+    state["population"] = "fake_population"
+    ensemble = {"state": "OH", "method": "swap", "nest": 3, "steps": 100_000, "seed": 1}
+    results = run({"states": {"OH": state}, "ensembles": {"e": ensemble}}, tmp_path)
+    assert_agrees_with_arviz(results, "e", ranks=(None, *range(1, 34)))
+    assert results.diagnose()["repeat_rate"][0] == pytest.approx(0.78, abs=0.02)
 
 
 @pytest.mark.long

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from exhibits import HOSTILE, by_chain, graph_study, hostile_study, small_study
-from helpers import cli, fingerprint, grid, run
+from exhibits import HOSTILE, by_chain, hostile_study, nested_study, small_study
+from helpers import cli, fingerprint, graph_study, grid, run
 
 import manymaps
 from manymaps.analysis import figures
@@ -85,7 +85,7 @@ def test_it_says_what_compare_and_diagnose_say(results, synthetic_file):
 
 
 def test_its_methods_are_enough_to_draw_the_same_plans(tmp_path):
-    study = graph_study(grid(4, 4), tmp_path, districts=4, chains=2, steps=30)
+    study = graph_study(grid(4, 4), tmp_path, districts=4, tolerance=0.0, chains=2, steps=30)
     del study["ensembles"]["e"]["seed"]
     first = run(study, tmp_path / "first")
     done = cli("report", first.out)
@@ -144,6 +144,19 @@ def test_the_figures_show_the_data(results):
         figures.traces(results, "short", ["cut_edge"])
 
 
+def test_maps_and_methods_of_nested_plans(synthetic_file):
+    results = nested_study(synthetic_file)
+    text = text_of(results.report(ensemble="swap"))
+    assert "Swap. Each district" in text and "\nbasehouse" in text and "\ntolerance" not in text
+    fills = figures.sampled_maps(results, "swap").axes[1].patches[1::2]
+    rings = [patch.get_path().to_polygons() for patch in fills]
+    areas = [sum(shapely.Polygon(ring).area for ring in district) for district in rings]
+    query = "SELECT area FROM districts WHERE ensemble = 'swap' AND chain = 1 AND step = 4000"
+    assert areas == pytest.approx(
+        results.sql(query + " ORDER BY district")["area"].tolist(), rel=1e-3
+    )
+
+
 def test_a_map_puts_each_label_in_its_district(results, synthetic):
     projected = synthetic.to_crs(results.manifest.states["S"].projection)
     labels = figures.plan_map(results, "enacted").axes[0].texts
@@ -159,7 +172,10 @@ def test_districts_and_elections_without_votes(tmp_path):
         graph.nodes[node].update(a=node * (node < 6), b=3 * (node < 6), x=0, y=0, rows=node // 4)
     elections = {"none": {"x": "x", "y": "y"}, "some": {"a": "a", "b": "b"}}
     state = {"elections": elections, "plans": {"rows": "rows"}}
-    results = run(graph_study(graph, tmp_path, state, districts=4), tmp_path / "out")
+    results = run(
+        graph_study(graph, tmp_path, state, districts=4, tolerance=0.0, chains=4, steps=200),
+        tmp_path / "out",
+    )
     text = text_of(results.report())
     assert 'Plan "rows" has no mean_median (some).' in text and not re.search(r"\bnan\b", text)
     assert len(summarise(results, results.manifest.ensemble("e")).images) == 3
