@@ -36,7 +36,8 @@ class Terms(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    piece: Array  # by unit: 0 outside the district
+    piece: Array  # by unit
+    pieces: Array  # one number: how many there have ever been
     edges: Array
     parent: Array  # by piece
     piece_county: Array
@@ -88,7 +89,8 @@ def _counties(edges: Array, county: Array | None) -> Counties:
 def empty_scratch(terms: Terms) -> Scratch:
     units = len(terms.prefix)
     return Scratch(
-        piece=np.zeros(units, np.uint32),
+        piece=np.zeros(units, np.uint64),
+        pieces=np.zeros(1, np.uint64),
         edges=np.empty(len(terms.head) + 1, np.uint64),
         parent=np.empty(units, np.uint32),
         piece_county=np.empty(units, np.uint32),
@@ -118,35 +120,34 @@ def _sum_spells(terms: Terms, offset: Array, runs: Array, scratch: Scratch, sums
 def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> None:
     """Add the sums of the district with these maximal, ascending runs to `sums`."""
     piece, prefix = scratch.piece, terms.prefix
-    columns = prefix.shape[1]
-    for run in range(0, len(runs), 2):
-        start, stop = u32(runs[run]), u32(runs[run + 1])
-        for column in range(columns):
-            sums[column] += prefix[stop, column] - prefix[start, column]
+    columns, bounds = u64(prefix.shape[1]), u64(len(runs))
+    for column in range(columns):
+        total = 0
+        for run in range(u64(0), bounds, u64(2)):
+            total += prefix[u32(runs[run + u64(1)]), column] - prefix[u32(runs[run]), column]
+        sums[column] += total
+
+    # Pieces are numbered on from the last district's, so that no marks need clearing.
+    before = scratch.pieces[0]
     if len(terms.counties.size):
         _county_sums(terms.counties, runs, scratch, sums[columns:])
     else:
-        _fill(piece, runs, 1)
+        scratch.pieces[0] += u64(1)
+        for run in range(u64(0), bounds, u64(2)):
+            for unit in range(u64(runs[run]), u64(runs[run + u64(1)])):
+                piece[unit] = before + u64(1)
 
     leaving = u64(0)
-    for run in range(0, len(runs), 2):
-        first, stop = terms.first_edge[u32(runs[run])], terms.first_edge[u32(runs[run + 1])]
+    for run in range(u64(0), bounds, u64(2)):
+        first, stop = terms.first_edge[u32(runs[run])], terms.first_edge[u32(runs[run + u64(1)])]
         for edge in range(u64(first), u64(stop)):
             scratch.edges[leaving] = edge
-            leaving += u64(piece[terms.head[edge]] == 0)
-    for column in range(len(terms.edge)):
+            leaving += u64(piece[terms.head[edge]] <= before)
+    for column in range(u64(len(terms.edge))):
         total = 0
         for i in range(leaving):
             total += terms.edge[column, scratch.edges[i]]
-        sums[columns - len(terms.edge) + column] += 2 * total
-    _fill(piece, runs, 0)
-
-
-@kernel
-def _fill(piece: Array, runs: Array, value: int) -> None:
-    for run in range(0, len(runs), 2):
-        for unit in range(u64(runs[run]), u64(runs[run + 1])):
-            piece[unit] = value
+        sums[columns - u64(len(terms.edge)) + column] += 2 * total
 
 
 @kernel
@@ -156,45 +157,53 @@ def _county_sums(counties: Counties, runs: Array, scratch: Scratch, sums: Array)
     A piece is the part of a strand in one run. It is connected, so fragments are unions of pieces.
     """
     piece, parent, held = scratch.piece, scratch.parent, scratch.held
-    pieces, met, whole = u64(0), 0, 0
-    for run in range(0, len(runs), 2):
-        start, stop = u64(runs[run]), u64(runs[run + 1])
+    base, pieces, met, whole = scratch.pieces[0] + u64(1), u64(0), 0, 0
+    for run in range(u64(0), u64(len(runs)), u64(2)):
+        start, stop = u64(runs[run]), u64(runs[run + u64(1)])
         first = u64(counties.strand[start])
         for unit in range(start, stop):
-            piece[unit] = pieces + u64(1) + counties.strand[unit] - first
+            piece[unit] = base + pieces + counties.strand[unit] - first
         for strand in range(first, counties.strand[stop - u64(1)] + u64(1)):
-            county, pieces = counties.strand_county[strand], pieces + u64(1)
+            county = counties.strand_county[strand]
             parent[pieces], scratch.piece_county[pieces] = pieces, county
+            pieces += u64(1)
+            units = min(stop, counties.strand_start[strand + u64(1)])
+            units -= max(start, counties.strand_start[strand])
             met += held[county] == 0
-            held[county] += min(stop, counties.strand_start[strand + u64(1)])
-            held[county] -= max(start, counties.strand_start[strand])
+            held[county] += units
             whole += held[county] == counties.size[county]
+    scratch.pieces[0] += pieces
     for each in range(pieces):
-        held[scratch.piece_county[each + u64(1)]] = 0
-
-    joins = u64(0)
-    for run in range(0, len(runs), 2):
-        first, stop = counties.first_edge[u32(runs[run])], counties.first_edge[u32(runs[run + 1])]
-        for edge in range(u64(first), u64(stop)):
-            a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
-            scratch.edges[joins] = u64(a) << u64(32) | b
-            joins += u64(b > a)
-    fragments = np.int64(pieces)
-    for i in range(joins):
-        if fragments == met:
-            break
-        a, b = _root(parent, u32(scratch.edges[i] >> u64(32))), _root(parent, u32(scratch.edges[i]))
-        parent[max(a, b)] = min(a, b)
-        fragments -= a != b
+        held[scratch.piece_county[each]] = 0
     sums[0] += met
     sums[1] += whole
-    sums[2] += fragments
+    sums[2] += _fragments(counties, runs, scratch, base, pieces)
 
 
 @kernel
-def _root(parent: Array, piece: int) -> int:
-    root = parent[parent[piece]]
-    while parent[root] != root:
-        root = parent[root]
-    parent[piece] = root
-    return root
+def _fragments(counties: Counties, runs: Array, scratch: Scratch, base: int, pieces: int) -> int:
+    piece, parent, joins = scratch.piece, scratch.parent, scratch.edges
+    count = u64(0)
+    for run in range(u64(0), u64(len(runs)), u64(2)):
+        first = counties.first_edge[u32(runs[run])]
+        for edge in range(u64(first), u64(counties.first_edge[u32(runs[run + u64(1)])])):
+            a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
+            joins[count] = (a - base) << u64(32) | (b - base)
+            count += u64(b > a)
+    # Hanging each piece on any earlier neighbour joins nearly all, with no branch to mispredict.
+    for i in range(count):
+        parent[u32(joins[i])] = joins[i] >> u64(32)
+    fragments = 0
+    for each in range(pieces):
+        parent[each] = parent[parent[each]]
+        fragments += parent[each] == each
+    for i in range(count):
+        a, b = parent[parent[joins[i] >> u64(32)]], parent[parent[u32(joins[i])]]
+        if a != b:
+            while parent[a] != a:
+                a = parent[a]
+            while parent[b] != b:
+                b = parent[b]
+            parent[max(a, b)] = min(a, b)
+            fragments -= a != b
+    return fragments

@@ -31,6 +31,7 @@ class Tree(NamedTuple):
     head: Array
     best: Array
     hook: Array
+    number: Array  # of a root, among the roots
     label: Array
 
 
@@ -47,6 +48,7 @@ def empty_tree(graph: Graph) -> Tree:
         head=np.empty(edges, np.uint32),
         best=np.empty(units, np.uint64),
         hook=np.empty(units, np.uint32),
+        number=np.empty(units, np.uint32),
         label=np.empty(units, np.uint32),
     )
 
@@ -61,14 +63,15 @@ def draw_tree(region: Region, stream: int, tree: Tree, added: bool) -> None:
     # Edge numbers are XORed with random bits, so that either of two tied edges is as likely to win.
     shuffle = draw(stream, edges) & u64(EDGE_MASK)
     _draw_keys(region.weight, edges, stream, added, shuffle, tree.key)
-    _first_offers(region, nodes, edges, tree)
+    for edge in range(edges):
+        tree.tail[edge], tree.head[edge] = region.tail[edge], region.head[edge]
     found = u64(0)
     while True:  # each round at least halves the components
+        _find_best(tree, nodes, edges, shuffle)
         components, found = _hook(tree, nodes, shuffle, found)
         if components <= 1:
             break
-        edges = _contract(tree, nodes, components, edges, shuffle)
-        nodes = components
+        nodes, edges = components, _contract(tree, nodes, edges, shuffle)
     peel(region, tree)
 
 
@@ -89,21 +92,28 @@ def _draw_keys(
 
 
 @kernel
-def _first_offers(region: Region, nodes: int, edges: int, tree: Tree) -> None:
+def _find_best(tree: Tree, nodes: int, edges: int, shuffle: int) -> None:
+    """Give each component the greatest key among its edges.
+
+    Consecutive edges share ends, and would wait on each other's stores. So it works on four
+    quarters of the list at once, which may overlap.
+    """
     best = tree.best
     for v in range(nodes):
         best[v] = 0
-    for edge in range(edges):
-        a, b, key = region.tail[edge], region.head[edge], tree.key[edge]
-        tree.tail[edge], tree.head[edge] = a, b
-        best[a] = max(best[a], key)
-        best[b] = max(best[b], key)
+    quarter = (edges + u64(3)) >> u64(2)
+    for i in range(quarter):
+        for lane in range(4):
+            key = tree.key[min(i + u64(lane) * quarter, edges - u64(1))]
+            edge = (key & u64(EDGE_MASK)) ^ shuffle
+            a, b = tree.tail[edge], tree.head[edge]
+            best[a], best[b] = max(best[a], key), max(best[b], key)
 
 
 @kernel
 def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
     """Add each component's best edge to the tree, and number the components that result."""
-    best, hook, label = tree.best, tree.hook, tree.label
+    best, hook = tree.best, tree.hook
     roots = u64(0)
     for v in range(nodes):
         edge = (best[v] & u64(EDGE_MASK)) ^ shuffle
@@ -111,7 +121,7 @@ def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
         # Each new component has one edge that both ends chose; its lower end is the root.
         is_root = u64((best[other] == best[v]) & (v < other))
         hook[v] = other ^ ((other ^ v) * is_root)
-        label[v] = roots
+        tree.number[v] = roots
         roots += is_root
         tree.edges[found] = edge
         found += u64(1) - is_root
@@ -119,17 +129,15 @@ def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
 
 
 @kernel
-def _contract(tree: Tree, nodes: int, components: int, edges: int, shuffle: int) -> int:
-    """Keep the edges between the new components, and find each one's best; return how many."""
-    best, hook, label = tree.best, tree.hook, tree.label
+def _contract(tree: Tree, nodes: int, edges: int, shuffle: int) -> int:
+    """Keep the edges between the new components; return how many."""
+    hook, label = tree.hook, tree.label
     for v in range(nodes):
-        hook[v] = hook[hook[hook[v]]]
-    for v in range(nodes):
-        root = hook[hook[hook[v]]]
+        root = hook[hook[hook[hook[v]]]]
         while hook[root] != root:  # rarely entered, after those jumps
+            hook[root] = hook[hook[root]]
             root = hook[root]
-        hook[v] = root
-        label[v] = label[root]
+        label[v] = tree.number[root]
     kept = u64(0)
     for i in range(edges):
         key = tree.key[i]
@@ -138,14 +146,6 @@ def _contract(tree: Tree, nodes: int, components: int, edges: int, shuffle: int)
         tree.tail[edge], tree.head[edge] = a, b
         tree.key[kept] = key
         kept += u64(a != b)
-    for v in range(components):
-        best[v] = 0
-    for i in range(kept):
-        key = tree.key[i]
-        edge = (key & u64(EDGE_MASK)) ^ shuffle
-        a, b = tree.tail[edge], tree.head[edge]
-        best[a] = max(best[a], key)
-        best[b] = max(best[b], key)
     return kept
 
 

@@ -53,6 +53,7 @@ def kernel(function: Function) -> Function:
             cache=CACHE is not None,
             nogil=True,
             error_model="numpy",
+            forceinline=True,
             no_cfunc_wrapper=True,
             _nrt=False,
         )
