@@ -1,0 +1,112 @@
+"""Costs within a run: trees by λ and by size of state, start plans, and scoring beside gerrytools."""
+
+import statistics
+from typing import Any
+
+import geopandas
+from gerrytools import scoring
+from peers import gerrytools_rate
+from timing import DATA, call_cost, scratch, study_of, table
+
+import manymaps
+from manymaps.orchestration.prepare import prepare
+from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.study import read_study
+from manymaps.sampler.chain import Checkpoint
+
+NC = {
+    "file": str(DATA / "nc/nc_2020_vtd.parquet"),
+    "id": "GEOID20",
+    "population": "pop",
+    "county": "county",
+}
+VOTES = {"dem": "pre_20_dem_bid", "rep": "pre_20_rep_tru"}
+QUIETLY: dict[str, Any] = {"in_process": True, "progress": False}
+
+
+def _samplers(state: dict[str, Any], **settings: Any) -> list[Sampler]:
+    jobs = prepare(read_study(study_of(state, **settings))).jobs
+    return [job.sampler for job in jobs if job.sampler]
+
+
+def _tree_seconds(sampler: Sampler) -> float:
+    law, graph = sampler.law, sampler.law.weighted(sampler.graph, sampler.weights)
+    at, times = Checkpoint(law.random_start(graph, 1)), []
+    for _ in range(3):
+        stretch = []
+        cost = call_cost(
+            lambda at=at, out=stretch: out.append(law.advance(graph, 1, at, 10**9, 20_000))
+        )
+        at = stretch[0].checkpoint
+        times.append(cost.cpu / stretch[0].trees)
+    return min(times)
+
+
+def trees() -> None:
+    row = table("Trees, 13 districts at 5%", "state", "λ", "ns per tree and unit", "÷ first row")
+    settings = {"districts": 13, "tolerance": 0.05, "burn_in": 0}
+    names = ["standard", "county", "perimeter", "slack", "conformal-perimeter", "conformal-linear"]
+    with scratch() as folder:
+        manymaps.synthetic_state(250_000).to_parquet(folder / "large.parquet")
+        large = {
+            "file": str(folder / "large.parquet"),
+            "id": "precinct",
+            "population": "population",
+        }
+        cases = [("NC", each) for each in _samplers(NC, weights=names, **settings)]
+        cases += [("250,000 units", *_samplers(large, **settings))]
+    first = None
+    for label, sampler in cases:
+        each = _tree_seconds(sampler) / (2 * len(sampler.graph.population) / 13) * 1e9
+        first = first or each
+        row(label, sampler.ensemble.settings.weights, each, each / first)
+
+
+def starts() -> None:
+    row = table("Start plans", "graph", "districts", "tolerance", "median seconds", "longest of 21")
+    for name, districts, tolerance in (("NC", 13, 0.01), ("NC", 120, 0.01), ("PA", 203, 0.05)):
+        state = {"file": str(DATA / f"bench/{name}.json"), "population": "pop"}
+        (sampler,) = _samplers(state, districts=districts, tolerance=tolerance)
+        times = [call_cost(sampler.law.random_start, sampler.graph, key).cpu for key in range(21)]
+        row(name, districts, f"{tolerance:.0%}", statistics.median(times), max(times))
+
+
+def scores() -> None:
+    """Rescoring computes and writes every score, and so more than gerrytools is asked for."""
+    from manymaps.orchestration.segments import Destination, rescore
+
+    row = table(
+        "Scoring stored plans: NC, 13 districts", "scores", "manymaps", "gerrytools", "ratio"
+    )
+    study = study_of(NC | {"elections": {"E": VOTES}}, districts=13, tolerance=0.05, steps=50_000)
+    with scratch() as folder:
+        results = manymaps.run(study, folder / "out", **QUIETLY)
+        manymaps.export(folder / "out", folder / "plans.ben")
+        manymaps.export(folder / "out", folder / "graph.json")
+        study["ensembles"]["e"]["scores"] = ["reock"]
+        (job,) = prepare(read_study(study), results.out, results.manifest).jobs
+
+        def ours(hulls: bool) -> float:
+            to = Destination(results.out / job.record.folder, "timed", hulls, None)
+            shards = list(results.views().ledgers["e"].shards())
+            costs = [
+                call_cost(lambda: [rescore(job.ready.scorer, to, each) for each in shards])
+                for _ in range(3)
+            ]
+            return 50_000 / min(cost.cpu for cost in costs)
+
+        polygons = geopandas.read_parquet(NC["file"]).to_crs(
+            results.manifest.states["S"].projection
+        )
+        five = [scoring.CutEdges(), scoring.PolsbyPopper(), scoring.RegionSplits("county")]
+        five += [scoring.Seats(*VOTES.values()), scoring.EfficiencyGap(*VOTES.values())]
+        plain, with_hulls = ours(False), ours(True)
+        for label, rate, plans, metrics in (
+            ("cut edges, Polsby-Popper, splits, seats, efficiency gap", plain, 50_000, five),
+            ("Reock", with_hulls, 10_000, [scoring.Reock()]),
+            ("convex hull", with_hulls, 3000, [scoring.ConvexHullRatio()]),
+        ):
+            peer = gerrytools_rate(
+                folder / "graph.json", polygons, folder / "plans.ben", plans, *metrics
+            )
+            row(label, rate, peer, rate / peer)

@@ -1,0 +1,54 @@
+"""Time manymaps, and its peers in the same run. Prints Markdown. Linux only; use an idle machine.
+
+python benchmarks/run.py [--frcw BINARY] [SECTION ...]
+"""
+
+import argparse
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import features
+import kernels
+import sampling
+from peers import Frcw
+from timing import DATA
+
+
+def polygons() -> None:
+    script = [sys.executable, str(Path(__file__).with_name("polygons.py"))]
+    print("\n### Polygons to a graph\n", flush=True)
+    for arguments in ([str(DATA / "nc/nc_2020_vtd.parquet"), "pop"], ["--units", "250000"]):
+        subprocess.run([*script, *arguments], check=True)
+
+
+def main() -> None:
+    sections = {
+        "recom": lambda: sampling.recom(frcw),
+        "methods": lambda: sampling.methods(frcw),
+        "trees": kernels.trees,
+        "starts": kernels.starts,
+        "scores": kernels.scores,
+        "polygons": polygons,
+        "latency": features.latency,
+        "features": features.features,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("section", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+    parser.add_argument("--frcw", type=Path, help="its binary; without it, 100 times GerryChain")
+    parser.add_argument("--frcw-writer", default="tsv", help="the cheapest that the binary has")
+    options = parser.parse_args()
+    if unknown := set(options.section) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
+    if not DATA.is_dir():
+        parser.error(f"there is no real data in {DATA}; set MANYMAPS_SHARED")
+    frcw = options.frcw and Frcw(options.frcw, options.frcw_writer)
+    print(", ".join(f"{name} {version(name)}" for name in ("manymaps", "gerrychain", "gerrytools")))
+    print("Rates are per CPU second, without start-up.")
+    for name in options.section or sections:
+        sections[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Whole runs, with every plan stored and scored, beside GerryChain and frcw."""
+
+import statistics
+from typing import Any
+
+from peers import Frcw, gerrychain_rate, gerrychain_swap_rate
+from timing import DATA, VOTES, bench_state, run_cost, study_of, table, with_steps
+
+# Enough for some seconds, by state and district count, at 5%.
+STEPS = {
+    "NC": {13: 300_000, 50: 600_000, 120: 900_000},
+    "PA": {13: 100_000, 50: 250_000, 120: 400_000},
+}
+FRCW_WITHOUT_BINARY = 100  # times GerryChain
+
+
+def start_up(study: dict[str, Any]) -> float:
+    return statistics.median(run_cost(with_steps(study, 1))[0].cpu for _ in range(3))
+
+
+def rate(study: dict[str, Any], steps: int, base: float) -> tuple[float, float]:
+    """Steps per CPU second, and bytes of assignments per plan."""
+    cost, stored = run_cost(with_steps(study, steps))
+    return steps / (cost.cpu - base), stored / steps
+
+
+def from_plan(name: str, districts: int, percent: int, **settings: Any) -> dict[str, Any]:
+    settings = {"start": "p", "burn_in": 0, "tolerance": percent / 100, **settings}
+    return study_of(bench_state(name, f"k{districts}_t{percent}"), districts=districts, **settings)
+
+
+def recom(frcw: Frcw | None) -> None:
+    row = table(
+        "ReCom",
+        "graph",
+        "districts",
+        "tolerance",
+        "manymaps",
+        "frcw",
+        "GerryChain",
+        "÷ frcw",
+        "÷ GerryChain",
+        "bytes a plan",
+    )
+    ratios = []
+    for name, cases in STEPS.items():
+        base, file = start_up(from_plan(name, 13, 5)), DATA / f"bench/{name}.json"
+        for districts, most in cases.items():
+            for percent, steps in ((5, most), (1, most // 2)):
+                start = f"k{districts}_t{percent}"
+                ours, size = rate(
+                    from_plan(name, districts, percent, trees_per_pair=1), steps, base
+                )
+                chain = gerrychain_rate(file, start, percent / 100, seconds=2)
+                peer = (
+                    frcw.rate(file, start, percent / 100, steps // 20)
+                    if frcw
+                    else FRCW_WITHOUT_BINARY * chain
+                )
+                ratios.append(ours / peer)
+                row(
+                    name,
+                    districts,
+                    f"{percent}%",
+                    ours,
+                    peer,
+                    chain,
+                    ours / peer,
+                    ours / chain,
+                    size,
+                )
+    least, mean = min(ratios), statistics.geometric_mean(ratios)
+    print(f"\nTimes frcw: {least:.1f} at least, {mean:.1f} on the geometric mean.")
+
+
+def methods(frcw: Frcw | None) -> None:
+    row = table("Other chains", "chain", "manymaps", "peer", "its rate", "ratio")
+    file, base = DATA / "bench/NC.json", start_up(from_plan("NC", 13, 5))
+    ours, peer = (
+        rate(from_plan("NC", 13, 5), 300_000, base)[0],
+        gerrychain_rate(file, "k13_t5", 0.05, 5),
+    )
+    row("default ReCom", ours, "GerryChain", peer, ours / peer)
+    fresh = {"trees_per_pair": 1}
+    for label, settings, steps, variant in (
+        ("uniform trees", {"tree": "uniform", **fresh}, 120_000, ["cut-edges-ust"]),
+        (
+            "surcharge",
+            {"surcharge": {"county": 0.5}, **fresh},
+            250_000,
+            ["cut-edges-region-aware", "--region-weights", '{"county": 0.5}'],
+        ),
+        (
+            "reversible",
+            {"method": "reversible"},
+            1_000_000,
+            ["reversible", "-M", "30", "--batch-size", "32"],
+        ),
+    ):
+        ours = rate(from_plan("NC", 13, 5, **settings), steps, base)[0]
+        theirs = frcw.rate(file, "k13_t5", 0.05, steps // 10, *variant) if frcw else None
+        row(label, ours, "frcw", theirs, ours / theirs if theirs else None)
+
+    file = DATA / "oh/OH_house_22.json"
+    house = {"file": str(file), "plans": {"p": "E_S_ID"}}
+    house["elections"] = {"E": dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))}
+    swap = study_of(house, method="swap", nest=3, start="p")
+    base, peer = start_up(swap), gerrychain_swap_rate(file, "E_S_ID")
+    row("Swap, Ohio", ours := rate(swap, 10_000_000, base)[0], "GerryChain", peer, ours / peer)
+    row(
+        "exact, Ohio",
+        rate(study_of(house, method="exact", nest=3), 200_000, base)[0],
+        None,
+        None,
+        None,
+    )
