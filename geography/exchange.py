@@ -51,12 +51,12 @@ def from_networkx(
 
 
 def unit_fields(
-    table: UnitTable | Columns, population: str, county: str | None, tallies: Sequence[str]
+    table: UnitTable | Columns, population: str | None, county: str | None, tallies: Sequence[str]
 ) -> dict[str, Any]:
     """The fields of a `DualGraph` that come from columns."""
     return {
         "unit": table.ids,
-        "population": table.counts(population),
+        "population": table.counts(population) if population else np.full(len(table.ids), np.nan),
         "county": None if county is None else table.labels(county),
         "tallies": {name: table.counts(name) for name in tallies},
     }

@@ -31,10 +31,14 @@ class DualGraph:
     polygons: Array | None = None  # WKB, in `projection`
     projection: str | None = None
     is_bridge: Array = field(default_factory=lambda: np.zeros(0, bool))  # by edge; none if left out
+    regions: dict[str, Array] = field(default_factory=dict)  # more labels, like `county`
+    row: Array = field(default_factory=lambda: np.zeros(0, int))  # by unit: its place in the input
 
     def __post_init__(self) -> None:
         if not len(self.is_bridge):
             object.__setattr__(self, "is_bridge", np.zeros(len(self.edges), bool))
+        if not len(self.row):
+            object.__setattr__(self, "row", np.arange(len(self.unit)))
 
     def take(self, order: Array) -> "DualGraph":
         """The same graph with its units in that order, and its edges sorted and pointing upward."""
@@ -52,6 +56,8 @@ class DualGraph:
             is_bridge=self.is_bridge[by_ends],
             county=None if self.county is None else self.county[order],
             tallies={name: values[order] for name, values in self.tallies.items()},
+            regions={name: labels[order] for name, labels in self.regions.items()},
+            row=self.row[order],
             polygons=None if self.polygons is None else self.polygons[order],
         )
 

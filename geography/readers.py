@@ -35,6 +35,7 @@ class Units:
     measures: dict[str, Array] | None = None  # of a graph
     polygons: Array | None = None
     crs: Any = None
+    rows: Array | None = None  # each unit's place in the file, if the table is in another order
 
 
 def read_units(path: Path, layer: str | None, id_column: str | None) -> Units:
@@ -114,4 +115,4 @@ def _read_polygons(layer: Layer, source: str, id_column: str | None) -> Units:
     table = UnitTable(flattened(table), source).with_ids(id_column)
     # Repairs and sums of lengths go by position, so the rows' order must not reach them.
     by_id = np.argsort(table.ids.astype(str))
-    return Units(table.rows(by_id), polygons=frame.geometry.to_numpy()[by_id], crs=frame.crs)
+    return Units(table.rows(by_id), None, frame.geometry.to_numpy()[by_id], frame.crs, by_id)

@@ -35,8 +35,9 @@ class StateSettings(Settings):
     file: str
     layer: str | None = None
     id: Name | None = None
-    population: Name
+    population: Name | None = None  # nested ensembles need none
     county: Name | None = None
+    regions: Annotated[list[Name], AS_LIST] = []  # a study adds those of its surcharges
     crs: str | None = None
     tallies: Annotated[list[Name], AS_LIST] = []
     elections: dict[Name, Annotated[dict[Name, Name], Field(min_length=2, max_length=2)]] = {}

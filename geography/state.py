@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from pyproj import CRS
 from pyproj.exceptions import CRSError
@@ -42,6 +43,8 @@ def read_state(settings: StateSettings, folder: Path) -> State:
         )
     columns = join(units.table, settings.tables, folder, notes)
     fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
+    fields["regions"] = {name: columns.labels(name) for name in settings.regions}
+    fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
     plans = {name: _plan(name, plan, columns, folder) for name, plan in settings.plans.items()}
     if units.polygons is None:
         fields |= units.measures or {}

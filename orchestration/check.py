@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from manymaps.errors import counted
 from manymaps.geography.plans import pieces_fault
 from manymaps.geography.state import State
@@ -51,7 +53,8 @@ def _describe(ready: ReadyState) -> Iterator[str]:
     if graph.county is not None:
         yield f"  counties: {len(set(graph.county) - {None}):,}"
     for name, values in ({"population": graph.population} | graph.tallies).items():
-        yield f"  {name}: {_total(values)}"
+        if not np.isnan(values).any():
+            yield f"  {name}: {_total(values)}"
     for sentence in ready.state.repairs or ["Nothing needed repair."]:
         yield _wrapped(sentence)
     for name, plan in ready.state.plans.items():

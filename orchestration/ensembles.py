@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator
 
 from manymaps.errors import suggestion
+from manymaps.geography.limits import MAX_DISTRICTS
 from manymaps.geography.settings import AS_LIST, Name, Settings
 from manymaps.orchestration.rule_settings import GoalOrName, RuleSettings
 from manymaps.sampler.streams import stream_key
 from manymaps.scoring.weights import NAMED_WEIGHTS
 from manymaps.store.folder import folder_name
 
-MAX_DISTRICTS = 2000
 SOME = Field(min_length=1)
 
 
@@ -103,8 +103,6 @@ class _Table(Settings):
             raise ValueError('surcharge and cut = "weakest" need tree = "kruskal"')
         if self.surcharge and any(each.name != "standard" for each in self.weights):
             raise ValueError("surcharge and weights are two ways to bias a tree; use one")
-        if set(self.surcharge) - {"county"}:
-            raise ValueError("surcharge takes only county")
         if self.rules.frozen and "random" in self.start:
             raise ValueError("districts can be frozen only as they are in a named `start` plan")
         return self

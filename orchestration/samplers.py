@@ -76,7 +76,8 @@ class Sampler:
     def _surcharged(self) -> tuple[Array, CutRule]:
         settings, graph = self.ensemble.settings, self.state.graph
         surcharge = settings.surcharge or {}
-        ends = np.stack([pd.factorize(graph.county)[0][graph.edges] for name in surcharge], 1)
+        regions = (graph.regions.get(name, graph.county) for name in surcharge)
+        ends = np.stack([pd.factorize(labels)[0][graph.edges] for labels in regions], 1)
         crossings = ends[..., 0] != ends[..., 1]
         # As in GerryChain, a unit in no region is a region of its own.
         charged = crossings | (ends[..., 0] < 0)
@@ -158,7 +159,9 @@ class Sampler:
         if settings.districts > len(graph.unit):
             raise InputError(f"{refusal}: the state has only {len(graph.unit):,} units.")
         if not graph.population.sum() > 0:
-            raise InputError(f"{refusal}: the state has no population.", "Check `population`.")
+            raise InputError(
+                f"{refusal}: the state has no population.", 'Give population = "COLUMN".'
+            )
         (population, scale), (least, most) = fixed_point(graph.population), self.bounds
         if not least * settings.districts <= population.sum() <= most * settings.districts:
             raise InputError(

@@ -68,6 +68,14 @@ def read_study(source: StudySource) -> Study:
 
     study = Study(name, text, folder, tables.states, expanded("ensembles"), expanded("searches"))
     _check_names(study)
+    for each in (*study.ensembles, *study.searches):
+        state = study.states[each.settings.state]
+        # A surcharge on `county` is on the state's county column, whatever that is called.
+        needed = {
+            key for key in each.settings.surcharge or () if key != "county" or not state.county
+        }
+        regions = sorted({*state.regions, *needed})
+        study.states[each.settings.state] = state.model_copy(update={"regions": regions})
     return study
 
 

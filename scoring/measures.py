@@ -19,7 +19,7 @@ def units_table(graph: DualGraph) -> pa.Table:
     return pa.table(
         {
             "unit": pa.array(graph.unit, pa.string()),
-            "population": graph.population,
+            "population": nullable(graph.population),
             "area": nullable(graph.area),
             "outer_border": nullable(graph.outer_border),
             "county": pa.array(county, pa.string()),

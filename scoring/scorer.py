@@ -162,8 +162,9 @@ def make_scorer(state: State, hulls: bool) -> Scorer:
         county = np.unique(units["county"].to_numpy(), return_inverse=True)[1]
     for position, name in enumerate(COUNTY_SUMS, len(fixed)):
         sums[name] = None if county is None else Column(position, 1, True)
+    unit_columns = np.array(fixed[:by_unit], np.int64).reshape(by_unit, len(units))
     return Scorer(
-        make_terms(graph.edges, np.array(fixed[:by_unit]), np.array(fixed[by_unit:]), county),
+        make_terms(graph.edges, unit_columns, np.array(fixed[by_unit:]), county),
         sums,
         tallies,
         state.elections,

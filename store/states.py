@@ -22,6 +22,10 @@ def write_graph(folder: Folder, graph: DualGraph, units: pa.Table, edges: pa.Tab
         if name.lower() != "population":
             units = units.append_column(name, pa.array(values))
     folder.write_table("units.parquet", units)
+    folder.write_table("input_rows.parquet", pa.table({"row": graph.row}))
+    if graph.regions:
+        labels = {name: pa.array(values, pa.string()) for name, values in graph.regions.items()}
+        folder.write_table("regions.parquet", pa.table(labels))
     for column, ends in zip(("position_a", "position_b"), graph.edges.T, strict=True):
         edges = edges.append_column(column, pa.array(ends, pa.int32()))
     folder.write_table("edges.parquet", edges)
@@ -61,6 +65,8 @@ def read_state(out: Folder, record: StateRecord) -> State:
             name: units.get(name, units["population"])
             for name in (*record.settings["tallies"], *votes)
         },
+        regions=_arrays(folder, "regions.parquet") if record.settings["regions"] else {},
+        row=_arrays(folder, "input_rows.parquet")["row"],
         polygons=_arrays(folder, "polygons.parquet")["geometry"] if record.projection else None,
         projection=record.projection,
     )

@@ -28,7 +28,6 @@ def house_study(data, state, **ensemble):
         "states": {
             state: {
                 "file": file,
-                "population": "fake_population",
                 "elections": elections,
                 "plans": {"senate": "E_S_ID"},
             }

@@ -1,0 +1,167 @@
+"""Another tool's ensemble becomes an ordinary one."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from manymaps.analysis.results import Results
+from manymaps.errors import InputError, listing, suggestion
+from manymaps.geography.graph import DualGraph
+from manymaps.geography.limits import MAX_DISTRICTS
+from manymaps.geography.plans import NamedPlan, pieces_fault
+from manymaps.jit import Array
+from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
+from manymaps.orchestration.jobs import Job, new_record
+from manymaps.orchestration.prepare import Work, study_state
+from manymaps.orchestration.segments import Destination, rescore
+from manymaps.orchestration.study import StudySource, read_study
+from manymaps.sampler.replay import stretches
+from manymaps.sampler.spells import Spells
+from manymaps.store.folder import Folder
+from manymaps.store.formats import read_plans
+from manymaps.store.lock import writer_lock
+from manymaps.store.records import Shard, read_manifest, shard_file, write_ledger
+from manymaps.store.shards import write_assignments
+
+File = str | os.PathLike[str]
+
+
+def import_plans(
+    study: StudySource,
+    files: File | Sequence[File],
+    out: File,
+    *,
+    name: str,
+    state: str | None = None,
+    order: Sequence[str] | None = None,
+    scores: Sequence[str] = (),
+    allow_pieces: bool = False,
+) -> Results:
+    """Add BEN, JSONL or pcompress files to OUT as one ensemble, with a chain for each file.
+
+    The files list units in the order of the state's own file, or else in that of the ids `order`.
+    """
+    checked, folder = read_study(study), Folder.at(out)
+    paths = [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
+    state = next(iter(checked.states)) if state is None and len(checked.states) == 1 else state
+    if state is None or state not in checked.states:
+        raise InputError("name one of the study's states.", suggestion(state or "", checked.states))
+    if set(scores) - {"reock", "convex_hull"}:
+        raise InputError('the scores that can be asked for are "reock" and "convex_hull".')
+    before = read_manifest(folder)
+    ready = replace(study_state(checked, state, folder, before), hulls=bool(scores))
+    if before and state in before.states and before.states[state].folder != ready.record.folder:
+        raise InputError(
+            f'state "{state}" has changed since {folder} was written.', "Run the study first."
+        )
+    if not name or (
+        before and name in {each.name for each in (*before.ensembles, *before.searches)}
+    ):
+        raise InputError(f'"{name}" is taken in {folder}.', "Give the ensemble another name.")
+
+    graph = ready.state.graph
+    column = graph.row if order is None else _columns(graph, order)
+    firsts = [next(_checked(path, graph, column, allow_pieces), None) for path in paths]
+    counts = {0 if first is None else int(first.max()) + 1 for first in firsts}
+    if len(counts) != 1 or not 2 <= min(counts) <= MAX_DISTRICTS:
+        raise InputError(
+            f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
+        )
+    settings = EnsembleSettings(
+        state=state,
+        method="imported",
+        districts=counts.pop(),
+        chains=len(paths),
+        steps=0,
+        scores=list(scores),
+        source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
+    )
+    job = Job(Ensemble(name, name, settings), ready, None, None, None)
+    job.check()
+    with writer_lock(folder):
+        if read_manifest(folder) != before:
+            raise InputError(f"another run has just written to {folder}.", "Try again.")
+        to = Destination(folder / job.record.folder, job.scores.scores, job.hulls, None)
+        ledger = job.scores.model_copy(update={"status": "complete", "chains": [[] for _ in paths]})
+        try:
+            for chain, path in enumerate(paths):
+                batches = _checked(path, graph, column, allow_pieces)
+                for spells, last_step, moves in stretches(batches, settings.districts):
+                    shard = _store(to, chain, spells, last_step, moves)
+                    rescore(ready.scorer, to, shard)
+                    ledger.chains[chain].append(shard)
+        except BaseException:
+            folder.delete(job.record.folder)
+            raise
+        ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
+        record = new_record(ensemble)
+        write_ledger(folder, record, ledger)
+        Work(checked, {state: ready}, [Job(ensemble, ready, None, None, record)], [], before).write(
+            folder
+        )
+    return Results(out)
+
+
+def _store(to: Destination, chain: int, spells: Spells, last_step: int, moves: int) -> Shard:
+    steps = {"first_step": int(spells.first_step[0]), "last_step": last_step}
+    data = write_assignments(to.folder / "assignments", shard_file(chain, **steps), spells)
+    sha256 = hashlib.sha256(data).hexdigest()
+    return Shard(
+        chain=chain,
+        **steps,
+        sha256=sha256,
+        bytes=len(data),
+        moves=moves,
+        trees=0,
+        rejections={},
+        cpu_seconds=0,
+    )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _columns(graph: DualGraph, order: Sequence[str]) -> Array:
+    """Each unit's place in `order`."""
+    ids = pd.Index([str(each) for each in order])
+    if wrong := sorted(set(ids) ^ set(graph.unit)) or list(ids[ids.duplicated()]):
+        raise InputError(
+            f"the order must have each of the state's units once, unlike {listing(wrong)}."
+        )
+    return ids.get_indexer(graph.unit)
+
+
+def _checked(path: Path, graph: DualGraph, column: Array, allow_pieces: bool) -> Iterator[Array]:
+    """Batches in the graph's order, with districts from 0."""
+    labels, done = None, 0
+    for batch in read_plans(path, len(graph.unit)):
+        if not len(batch):
+            continue
+        labels = np.unique(batch[0]) if labels is None else labels
+        plans = (
+            pd.Index(labels).get_indexer(batch.take(column, axis=1).ravel()).reshape(batch.shape)
+        )
+        present = np.zeros((len(plans), len(labels) + 1), bool)
+        present[np.arange(len(plans))[:, None], plans] = True
+        if (odd := np.flatnonzero(present[:, -1] | ~present[:, :-1].all(axis=1))).size:
+            raise InputError(
+                f"plan {done + odd[0] + 1:,} of {path.name} has other districts than its first plan."
+            )
+        # In any but the true order, districts fall apart.
+        if not allow_pieces and (
+            fault := pieces_fault(NamedPlan(plans[-1], list(map(str, labels))), graph)
+        ):
+            raise InputError(
+                f"in plan {done + len(plans):,} of {path.name}, {fault[0]}",
+                "Most likely it lists the units in another order than the state's file: give that"
+                " order. If its plans truly have districts in pieces, allow them.",
+            )
+        done += len(plans)
+        yield plans
