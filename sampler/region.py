@@ -59,10 +59,11 @@ def merge(graph: Graph, plan: Partition, a: int, b: int, region: Region) -> None
     edges = u64(0)
     for run in range(u64(0), bounds, u64(2)):
         first, stop = graph.first_edge[runs[run]], graph.first_edge[runs[run + u64(1)]]
+        shift = runs[run] - node[runs[run]]
         for edge in range(u64(first), u64(stop)):
             # Write every edge and keep those inside: a branch here would be unpredictable.
             head = node[graph.head[edge]]
-            region.tail[edges] = node[graph.tail[edge]]
+            region.tail[edges] = graph.tail[edge] - shift
             region.head[edges] = head
             region.weight[edges] = graph.weight[edge]
             edges += u64(head != END)

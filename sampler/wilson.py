@@ -12,89 +12,100 @@ from manymaps.sampler.trees import Tree, peel
 
 MAX_RANGE = 10**4  # of λ: beyond it, a walk can be trapped between strong edges for very long
 MAX_WALK = 2**35
-DEGREE_BITS = 32
+IN_TREE = 0xFFFFFFFF  # in place of an arrow's node
 
 
 class Walk(NamedTuple):
-    """A region's adjacency lists. A slot is one end of an edge."""
+    """A region's adjacency lists. An arrow is an edge's number, then in its low half the node across."""
 
-    slots: Array  # by node: its first slot, then (in the high bits) how many it has
-    other: Array  # by slot: the node across
-    edge: Array
+    first: Array  # by node, and one more: its first slot
+    arrow: Array  # by slot
     share: Array  # by slot: of its node's λ, the share in this and its earlier slots
-    exit: Array  # by node: the slot by which the walk last left it
-    in_tree: Array
+    ahead: Array  # by node: the arrow by which the walk will next leave it
+    behind: Array  # by node: the arrow by which it last did
 
 
 def empty_walk(graph: Graph) -> Walk:
     units, slots = len(graph.population), 2 * len(graph.tail)
     return Walk(
-        slots=np.empty(units, np.uint64),
-        other=np.empty(slots, np.uint32),
-        edge=np.empty(slots, np.uint32),
+        first=np.empty(units + 1, np.uint32),
+        arrow=np.empty(slots, np.uint64),
         share=np.empty(slots, np.float64),
-        exit=np.empty(units, np.uint32),
-        in_tree=np.empty(units, np.bool_),
+        ahead=np.empty(units, np.uint64),
+        behind=np.empty(units, np.uint64),
     )
 
 
 @kernel
 def lay_out(region: Region, walk: Walk, weighted: bool) -> None:
-    nodes, edges, slots = u64(region.size[NODES]), u64(region.size[EDGES]), walk.slots
-    for v in range(nodes):
-        walk.exit[v] = 0
-    for edge in range(edges):
-        walk.exit[region.tail[edge]] += u32(1)
-        walk.exit[region.head[edge]] += u32(1)
-    first = u64(0)
-    for v in range(nodes):
-        degree, walk.exit[v] = u64(walk.exit[v]), first
-        slots[v] = degree << u64(DEGREE_BITS) | first
-        first += degree
-    for edge in range(edges):
-        a, b = region.tail[edge], region.head[edge]
-        walk.other[walk.exit[a]], walk.edge[walk.exit[a]] = b, edge
-        walk.other[walk.exit[b]], walk.edge[walk.exit[b]] = a, edge
-        walk.exit[a] += u32(1)
-        walk.exit[b] += u32(1)
+    nodes, edges, first = u64(region.size[NODES]), u64(region.size[EDGES]), walk.first
+    for v in range(nodes + u64(1)):
+        first[v] = 0
+    # Four quarters at once, since consecutive edges share ends and would wait on each other.
+    quarter = (edges + u64(3)) >> u64(2)
+    for i in range(quarter):
+        for lane in range(4):
+            edge = i + u64(lane) * quarter
+            if edge < edges:
+                first[region.tail[edge]] += u32(1)
+                first[region.head[edge]] += u32(1)
+    slots = u32(0)
+    for v in range(nodes + u64(1)):
+        slots = u32(slots + first[v])
+        first[v] = slots
+    for i in range(quarter):
+        for lane in range(4):
+            edge = i + u64(lane) * quarter
+            if edge < edges:
+                a, b = region.tail[edge], region.head[edge]
+                at_a, at_b = first[a] - u64(1), first[b] - u64(1)
+                first[a], first[b] = at_a, at_b
+                walk.arrow[at_a], walk.arrow[at_b] = edge << u64(32) | b, edge << u64(32) | a
     for v in range(nodes if weighted else u64(0)):
         total = 0.0
-        for slot in range(u32(slots[v]), walk.exit[v]):
-            total += region.weight[walk.edge[slot]]
+        for slot in range(first[v], first[v + u64(1)]):
+            total += region.weight[walk.arrow[slot] >> u64(32)]
             walk.share[slot] = total
-        for slot in range(u32(slots[v]), walk.exit[v]):
+        for slot in range(first[v], first[v + u64(1)]):
             walk.share[slot] /= total
 
 
 @kernel
+def _any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
+    slot = u64(walk.first[v])
+    if weighted:
+        while walk.share[slot] < uniform(bits):
+            slot += u64(1)
+        return walk.arrow[slot]
+    return walk.arrow[slot + ((bits >> u64(24)) * (walk.first[v + u64(1)] - slot) >> u64(40))]
+
+
+@kernel
 def walk_tree(region: Region, walk: Walk, stream: int, weighted: bool, tree: Tree) -> int:
-    """Draw the tree of a region that has been laid out; return how many steps the walks took."""
-    nodes, slots, in_tree = u64(region.size[NODES]), walk.slots, walk.in_tree
-    root = u64(0)
+    """Draw the tree of a region that has been laid out; return how many steps the walks took.
+
+    Each node's next arrow is drawn one visit early, so that a step waits on one load alone.
+    """
+    nodes, ahead, behind = u64(region.size[NODES]), walk.ahead, walk.behind
+    root = u64(0)  # any gives the same law, and one of high degree is found soonest
     for v in range(nodes):
-        in_tree[v] = False
-        # Any root gives the same law. One of high degree is found soonest.
-        root = v if slots[v] > slots[root] else root
-    in_tree[root] = True
-    steps, found = u64(0), u64(0)
+        ahead[v] = _any_arrow(walk, v, draw(stream, v), weighted)
+        root = max(root, u64(walk.first[v + u64(1)] - walk.first[v]) << u64(32) | v)
+    ahead[u32(root)] = IN_TREE
+    steps, found = nodes, u64(0)
     for start in range(nodes):
-        v = start
-        while not in_tree[v]:
-            bits, slot = draw(stream, steps), u64(u32(slots[v]))
-            if weighted:
-                while walk.share[slot] < uniform(bits):
-                    slot += u64(1)
-            else:
-                slot += (bits >> u64(24)) * (slots[v] >> u64(DEGREE_BITS)) >> u64(40)
-            walk.exit[v] = slot
-            v, steps = u64(walk.other[slot]), steps + u64(1)
+        v, first_step = start, steps
+        while ahead[v] != IN_TREE:
+            arrow = behind[v] = ahead[v]
+            ahead[v] = _any_arrow(walk, v, draw(stream, steps), weighted)
+            v, steps = u64(u32(arrow)), steps + u64(1)
             if steps > MAX_WALK:
                 raise RuntimeError("a random walk did not end; soften λ with `mute`")
         # Following only the last exit from each node erases the walk's loops.
-        v = start
-        while not in_tree[v]:
-            in_tree[v] = True
-            tree.edges[found] = walk.edge[walk.exit[v]]
-            v, found = u64(walk.other[walk.exit[v]]), found + u64(1)
+        if steps > first_step:
+            v, end = start, v
+            while v != end:
+                ahead[v], tree.edges[found] = IN_TREE, behind[v] >> u64(32)
+                v, found = u64(u32(behind[v])), found + u64(1)
     peel(region, tree)
     return steps
