@@ -1,6 +1,6 @@
 """An ensemble made ready to run, and what OUT is to record of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,6 +61,13 @@ class Job:
             columns={name: column_types(table) for name, table in tables.items()},
             elections=list(scorer.elections),
         )
+
+    def extended(self, steps: int) -> "Job":
+        ensemble = self.ensemble.with_settings(steps=steps)
+        sampler = self.sampler and replace(
+            self.sampler, ensemble=ensemble, stored_weights=self.sampler.weights
+        )
+        return replace(self, ensemble=ensemble, sampler=sampler, before=self.record)
 
     def check(self) -> None:
         if self.hulls and self.ready.state.graph.polygons is None:

@@ -2,6 +2,8 @@
 
 import heapq
 from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 
@@ -10,13 +12,17 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-# Yields one call at a time, and is sent its result or thrown its exception.
-Task = Generator[Call, Any, None]
+# Yields a call, and is sent its result or thrown its exception. Or yields a list of tasks, and
+# goes on once they have all ended.
+Task = Generator["Call | list[Task]", Any, None]
 
 
 class Pool(Protocol):
     def share(self, value: Any) -> Any:
         """A stand-in for `value` as an argument, so that many calls need one copy."""
+
+    def staff(self, calls: int) -> None:
+        """So many calls are running or waiting."""
 
     def has_room(self) -> bool: ...
 
@@ -32,6 +38,9 @@ class InProcess:
 
     def share(self, value: Any) -> Any:
         return value
+
+    def staff(self, calls: int) -> None:
+        pass
 
     def has_room(self) -> bool:
         return not self._waiting
@@ -51,29 +60,48 @@ def outcome(function: Callable[..., Any], *arguments: Any) -> Any:
         return error
 
 
-def drive(pool: Pool, groups: Iterable[Iterable[Task]]) -> None:
-    """Run all tasks to their end. Earlier groups go first; a group's tasks take turns."""
-    tasks = [(rank, task) for rank, group in enumerate(groups) for task in group]
-    turns = [0] * len(tasks)
-    ready: list[tuple[int, int, int, Call]] = []
+@dataclass
+class _Live:
+    task: Task
+    rank: int
+    parent: "_Live | None" = None
+    turns: int = 0
+    children: int = 0
 
-    def resume(key: int, result: Any) -> None:
-        rank, task = tasks[key]
+
+def drive(pool: Pool, tasks: Iterable[Task]) -> None:
+    """Run all tasks to their end. Earlier tasks go first; a task's own tasks take turns."""
+    keys = count()
+    ready: list[tuple[int, int, int, Call, _Live]] = []
+    running: dict[int, _Live] = {}
+
+    def resume(live: _Live, result: Any = None) -> None:
         try:
-            call = task.throw(result) if isinstance(result, Exception) else task.send(result)
+            step = (live.task.throw if isinstance(result, Exception) else live.task.send)(result)
         except StopIteration:
+            if live.parent:
+                child_ended(live.parent)
             return
-        turns[key] += 1
-        heapq.heappush(ready, (rank, turns[key], key, call))
+        if isinstance(step, Call):
+            live.turns += 1
+            heapq.heappush(ready, (live.rank, live.turns, next(keys), step, live))
+            return
+        live.children = len(step) + 1  # one more, so that it waits until all have begun
+        for task in step:
+            resume(_Live(task, live.rank, live))
+        child_ended(live)
 
-    for key in range(len(tasks)):
-        resume(key, None)
-    running = 0
+    def child_ended(parent: _Live) -> None:
+        parent.children -= 1
+        if not parent.children:
+            resume(parent)
+
+    for rank, task in enumerate(tasks):
+        resume(_Live(task, rank))
     while ready or running:
+        pool.staff(len(ready) + len(running))
         while ready and pool.has_room():
-            *_, key, call = heapq.heappop(ready)
+            *_, key, call, running[key] = heapq.heappop(ready)
             pool.submit(key, call)
-            running += 1
         for key, result in pool.finished():
-            running -= 1
-            resume(key, result)
+            resume(running.pop(key), result)

@@ -19,16 +19,18 @@ from manymaps.scoring.scorer import check_tally_names
 from manymaps.store.folder import Folder
 from manymaps.store.records import (
     FORMAT,
+    LEDGER,
+    MAY_CHANGE,
     EnsembleRecord,
     Manifest,
     library_versions,
     read_ledger,
+    write_ledger,
     write_manifest,
 )
 from manymaps.store.shards import read_base
 
 log = logging.getLogger(__name__)
-MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Work:
     jobs: list[Job]
     searches: list[Sampler]
     before: Manifest | None
+    # Folders of the study's ensembles that have no plan yet, and so begin afresh.
+    unbegun: frozenset[str] = frozenset()
 
     def write(self, out: Folder) -> Manifest:
         """Put in OUT all that the manifest will name, and then the manifest."""
@@ -50,7 +54,14 @@ class Work:
         for job in self.jobs:
             if job.before is None:
                 job.create(out)
-        records = [*before.ensembles, *(job.record for job in self.jobs)]
+            elif job.sampler and job.record.settings != job.before.settings:
+                # First, so that no reader finds it complete with fewer plans than it should have.
+                reopened = {"status": "running", "error": None, "assessment": None}
+                ledger = read_ledger(out, job.record).model_copy(update=reopened)
+                write_ledger(out, job.record, ledger)
+        dropped = self.unbegun - {job.record.folder for job in self.jobs}
+        records = [record for record in before.ensembles if record.folder not in dropped]
+        records += [job.record for job in self.jobs]
         manifest = Manifest(
             format=FORMAT,
             id=before.id,
@@ -64,6 +75,8 @@ class Work:
         for name, state in before.states.items():
             if state.folder != manifest.states[name].folder:
                 out.delete(state.folder)
+        for folder in dropped:
+            out.delete(folder)
         return manifest
 
 
@@ -72,6 +85,12 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
     known = before or Manifest(format=FORMAT)
     states = {name: study_state(study, name, out, before) for name in study.states}
     searches, jobs = [], []
+    tables = {each.table for each in study.ensembles}
+    unbegun = frozenset(
+        record.folder
+        for record in known.ensembles
+        if out and record.table in tables and not any(read_ledger(out, record).steps())
+    )
     for search, was in _matched(study.searches, known.searches, states):
         ready = states[search.settings.state]
         if was is None:
@@ -79,27 +98,37 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
             searches[-1].check(draw_a_start=True)
         else:
             _refuse_changes(search, was, ready, set())
-    for ensemble, was in _matched(study.ensembles, known.ensembles, states):
+    for ensemble, was in _matched(study.ensembles, known.ensembles, states, unbegun):
         ready = states[ensemble.settings.state]
         sampler = Sampler(ensemble, ready.state, ready.graph)
         if out and was:
             sampler = _continuing(out, sampler, was, ready)
         jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
         jobs[-1].check()
+        if out and not was and (out / ensemble.folder).has(LEDGER):
+            _refuse_to_overwrite(out, jobs[-1].record)
     for each in [*study.searches, *study.ensembles]:
         if _waits(each, states):
             if not searches:
                 raise InputError(f"{each} waits for the plan of a search that waits for itself.")
             _check_what_is_known(each, states[each.settings.state])
 
-    in_study = {job.record.folder for job in jobs}
+    in_study = {job.record.folder for job in jobs} | unbegun
     for record in known.ensembles:
         if out and record.folder not in in_study and record.settings["state"] in states:
             ensemble = Ensemble(record.name, record.table, EnsembleSettings(**record.settings))
             jobs.append(
                 Job(ensemble, states[ensemble.settings.state], None, read_base(out, record), record)
             )
-    return Work(study, states, jobs, searches, before)
+    return Work(study, states, jobs, searches, before, unbegun)
+
+
+def _refuse_to_overwrite(out: Folder, record: EnsembleRecord) -> None:
+    if any(read_ledger(out, record).steps()):
+        raise InputError(
+            f"{out}/{record.folder} holds plans that OUT's manifest does not list.",
+            "Restore manifest.json, or use another OUT.",
+        )
 
 
 def study_state(study: Study, name: str, out: Folder | None, before: Manifest | None) -> ReadyState:
@@ -128,15 +157,19 @@ def _check_what_is_known(ensemble: Ensemble, ready: ReadyState) -> None:
 
 
 def _matched(
-    ensembles: list[Ensemble], records: Sequence[EnsembleRecord], states: dict[str, ReadyState]
+    ensembles: list[Ensemble],
+    records: Sequence[EnsembleRecord],
+    states: dict[str, ReadyState],
+    unbegun: frozenset[str] = frozenset(),
 ) -> list[tuple[Ensemble, EnsembleRecord | None]]:
     """Those that can run, with every setting filled in, and each one's record if OUT has it."""
     ready = [
         completed(e, states[e.settings.state].state) for e in ensembles if not _waits(e, states)
     ]
+    seeds = {record.table: record.settings["seed"] for record in records}
+    records = [record for record in records if record.folder not in unbegun]
     stored, folders = {record.folder: record for record in records}, {each.folder for each in ready}
     left = {record.name: record for record in records if record.folder not in folders}
-    seeds = {record.table: record.settings["seed"] for record in records}
     matched = []
     for ensemble in ready:
         if other := left.get(ensemble.name):
@@ -191,6 +224,8 @@ def _continuing(
     ledger = read_ledger(out, record)
     used = max((shard.chain + 1 for shard in ledger.shards()), default=0)
     steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, used)
+    if now.max_steps is not None and record.settings["max_steps"] is not None:
+        steps = max(steps, min(record.settings["steps"], now.max_steps))  # an extension under way
     if (steps, chains) != (now.steps, now.chains) and now.max_steps is None:
         log.info("The %s keeps its %d chains of %d steps.", ensemble, chains, steps)
     if record.stream_version != STREAM_VERSION and sum(ledger.steps()) < steps * chains:

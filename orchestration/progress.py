@@ -12,8 +12,11 @@ LOG_EVERY = 30  # seconds between lines, where stderr is not a terminal
 
 
 @contextmanager
-def progress_display(total: int, show: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function to tell how many of the `total` steps are left."""
+def progress_display(
+    steps: Callable[[], list[tuple[int, int]]], show: bool
+) -> Iterator[Callable[[], None]]:
+    """Gives a function to call when `steps`, the counts taken and left, have changed."""
+    earlier, total = map(sum, zip((0, 0), *steps(), strict=True))
     console = Console(stderr=True, quiet=not (show and total), highlight=False)
     bar = Progress(
         BarColumn(20),
@@ -27,14 +30,15 @@ def progress_display(total: int, show: bool) -> Iterator[Callable[[int], None]]:
     line = f"0 of {total:,} steps"
     task = bar.add_task(line, total=total)
 
-    def update(left: int) -> None:
+    def update() -> None:
         nonlocal line, printed
-        now, done = time.monotonic(), total - left
+        taken, left = map(sum, zip(*steps(), strict=True))
+        now, done = time.monotonic(), taken - earlier
         if done > 0:
             rate = done / (now - began)
             remaining = timedelta(seconds=round(left / rate))
-            line = f"{done:,} of {total:,} steps, {rate:,.0f} steps/s, {remaining} left"
-            bar.update(task, completed=done, description=line)
+            line = f"{done:,} of {done + left:,} steps, {rate:,.0f} steps/s, {remaining} left"
+            bar.update(task, completed=done, total=done + left, description=line)
         if not console.is_terminal and now - printed > LOG_EVERY:
             printed = now
             console.print(line)

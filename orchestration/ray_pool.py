@@ -1,27 +1,26 @@
-"""Ray actors as the pool of workers, on a private local Ray or on a cluster."""
+"""Ray actors as the pool of workers. One that dies is replaced, and its call is made again."""
 
 import logging
-import os
-import secrets
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
 from typing import Any
-from unittest.mock import patch
 
 from manymaps.errors import InputError, RunError
 from manymaps.orchestration.pool import Call, outcome
+from manymaps.orchestration.ray_session import ray_session
+from manymaps.store.folder import Folder
+from manymaps.store.sweep import PROBE
 
 log = logging.getLogger(__name__)
 DEATHS_PER_CALL = 20
 PATIENCE = 900  # seconds without any worker, as while a cluster starts its nodes
-
-QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` moves the workers to a copy of the folder
-}
-PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on every system: listen on loopback only
+LINGER = 60  # seconds that a spare worker is kept, before its node may go
+MOST_WORKERS = 1000  # by default, on a cluster
+STARTING = -1  # as the key of a call
 
 
 class Worker:
@@ -35,43 +34,105 @@ def _load_kernels() -> None:
     import manymaps.orchestration.segments  # noqa: F401
 
 
+def _release() -> str:
+    from manymaps.sampler.streams import STREAM_VERSION
+    from manymaps.scoring.engine import definitions_digest
+
+    return f"{version('manymaps')} (stream {STREAM_VERSION}, scores {definitions_digest()[:8]})"
+
+
+def _check_node(out: Folder, probe: str, release: str) -> None:
+    """A node must draw the plans that the driver would, and put them where it will look."""
+    import ray
+
+    node = f"the node {ray.util.get_node_ip_address()}"
+    if _release() != release:
+        raise InputError(
+            f"{node} has manymaps {_release()}, and the driver has {release}.",
+            "Install the same release on every node.",
+        )
+    try:
+        out.write(probe, out.read(probe))
+    except OSError as error:
+        raise InputError(
+            f"{node} does not share {out} with the driver: {error}",
+            "Put OUT on S3, or on a disk that every node mounts at that path."
+            if out.is_local
+            else "Give every node the same endpoint, and credentials that can write there.",
+        ) from None
+
+
 class RayPool:
-    def __init__(self, workers: int) -> None:
+    def __init__(self, most: int) -> None:
         import ray
 
-        self._ray = ray
+        self._ray, self._most = ray, most
         self._actor: Any = ray.remote(num_cpus=1)(Worker)
-        self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, tuple[int, Call] | None]] = {}  # None: still starting
+        self._greeting = Call(_load_kernels, ())
+        self._idle: list[tuple[Any, float]] = []  # and since when
+        self._starting: dict[Any, Any] = {}  # by the reference to its greeting
+        self._busy: dict[Any, tuple[Any, int, Call]] = {}
         self._again: list[tuple[int, Call]] = []
         self._deaths: Counter[int] = Counter()
         self._shared: dict[int, tuple[Any, Any]] = {}
-        self._last_result = time.monotonic()
-        for _ in range(workers):
-            self._hire()
+        self._last_work = time.monotonic()
 
-    def _hire(self) -> None:
-        # It gets work only once it answers: an actor past the cluster's CPUs waits for ever.
-        worker = self._actor.remote()
-        self._busy[worker.call.remote(_load_kernels)] = worker, None
+    @contextmanager
+    def checking_nodes(self, out: Folder) -> Iterator[None]:
+        """Every node with a CPU now, before any work, and each later one as it gets a worker."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        probe = PROBE + uuid.uuid4().hex
+        out.write(probe, b"")
+        try:
+            self._greeting = Call(_check_node, (out, probe, _release()))
+            check: Any = self._ray.remote(num_cpus=0, max_retries=0, max_calls=1)(outcome)
+            checks = [
+                check.options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                ).remote(_check_node, *self._greeting.arguments)
+                for node in self._ray.nodes()
+                if node["Alive"] and node["Resources"].get("CPU")
+            ]
+            for each in self._ray.wait(checks, num_returns=len(checks), timeout=120)[0]:
+                with suppress(self._ray.exceptions.RayError):  # its workers will tell, if it lives
+                    _raise_if_unfit(self._ray.get(each))
+            yield
+        finally:
+            with suppress(OSError):
+                out.delete(probe)
 
     def share(self, value: Any) -> Any:
         if id(value) not in self._shared:
             self._shared[id(value)] = value, self._ray.put(value)
         return self._shared[id(value)][1]
 
+    def staff(self, calls: int) -> None:
+        """A worker that waits for a CPU is what makes an autoscaling cluster grow."""
+        lacking = min(calls, self._most) - len(self._starting) - len(self._idle) - len(self._busy)
+        for _ in range(lacking):
+            # It gets work only once it answers: an actor past the cluster's CPUs waits for ever.
+            worker, (function, arguments) = self._actor.remote(), self._greeting
+            self._starting[worker.call.remote(function, *arguments)] = worker
+        for _ in range(-lacking):
+            if self._starting:
+                self._ray.kill(self._starting.popitem()[1])
+            elif self._idle and time.monotonic() - self._idle[0][1] > LINGER:
+                self._ray.kill(self._idle.pop(0)[0])
+
     def has_room(self) -> bool:
         return bool(self._idle)
 
     def submit(self, key: int, call: Call) -> None:
-        worker = self._idle.pop()
-        self._busy[worker.call.remote(call.function, *call.arguments)] = worker, (key, call)
+        worker = self._idle.pop()[0]
+        self._busy[worker.call.remote(call.function, *call.arguments)] = worker, key, call
 
     def finished(self) -> list[tuple[int, Any]]:
-        done, _ = self._ray.wait(list(self._busy), timeout=5)
-        if done or any(task for _, task in self._busy.values()):
-            self._last_result = time.monotonic()
-        elif time.monotonic() - self._last_result > PATIENCE:
+        references = [*self._starting, *self._busy]
+        done, _ = self._ray.wait(references, timeout=5)
+        if done or self._busy:
+            self._last_work = time.monotonic()
+        elif time.monotonic() - self._last_work > PATIENCE:
             raise RunError(f"Ray has given no worker a CPU for {PATIENCE} seconds.")
         results = [result for reference in done if (result := self._collect(reference))]
         while self._again and self._idle:
@@ -79,94 +140,57 @@ class RayPool:
         return results
 
     def _collect(self, reference: Any) -> tuple[int, Any] | None:
-        worker, task = self._busy.pop(reference)
+        if reference in self._starting:
+            worker, key, call = self._starting.pop(reference), STARTING, self._greeting
+        else:
+            worker, key, call = self._busy.pop(reference)
         try:
             result = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
             self._ray.kill(worker)
-            key = task[0] if task else -1
-            self._deaths[key] += 1
-            if self._deaths[key] > DEATHS_PER_CALL + (0 if task else len(self._busy)):
-                raise RunError(f"workers keep dying: {error}") from error
+            return self._lost(key, call, error)
+        self._idle.append((worker, time.monotonic()))
+        self._deaths.pop(key, None)
+        if key != STARTING:
+            return key, result
+        _raise_if_unfit(result)
+        return None
+
+    def _lost(self, key: int, call: Call, error: Exception) -> tuple[int, Any] | None:
+        """A call that keeps killing its worker fails its own ensemble, and no other."""
+        self._deaths[key] += 1
+        if key == STARTING:
+            if self._deaths[key] > DEATHS_PER_CALL + len(self._starting):
+                raise RunError(f"workers keep dying as they start: {error}") from error
+        elif self._deaths[key] > DEATHS_PER_CALL:
+            return key, RunError(f"its workers keep dying: {error}")
+        else:
             log.info("A worker was lost; another takes over.")
-            self._again += [task] if task else []
-            self._hire()
-            return None
-        self._idle.append(worker)
-        self._deaths[task[0] if task else -1] = 0
-        if task is None and isinstance(result, Exception):
-            raise RunError(f"a worker cannot load manymaps: {result}") from result
-        return task and (task[0], result)
+            self._again.append((key, call))
+        return None
 
     def close(self) -> None:
-        for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
+        workers = [each[0] for each in self._idle] + [each[0] for each in self._busy.values()]
+        for worker in [*self._starting.values(), *workers]:
             self._ray.kill(worker)
 
 
+def _raise_if_unfit(greeting: Any) -> None:
+    if isinstance(greeting, InputError):
+        raise greeting
+    if isinstance(greeting, Exception):
+        raise RunError(f"a worker cannot load manymaps: {greeting!r}") from greeting
+
+
 @contextmanager
-def ray_pool(workers: int | None, address: str | None, tasks: int) -> Iterator[RayPool]:
-    """By default, a worker for each CPU, and no more than there are tasks."""
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, QUIET))
-        if address is None:
-            stack.enter_context(_private_ray(workers))
-        else:
-            stack.enter_context(_cluster(address))
+def ray_pool(workers: int | None, address: str | None, private: bool) -> Iterator[RayPool]:
+    """By default a private Ray has a worker for each CPU, and a cluster one for each chain."""
+    with ray_session(address, workers):
         import ray
 
-        cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-        pool = RayPool(min(workers or cpus, tasks))
-        stack.callback(pool.close)
-        yield pool
-
-
-@contextmanager
-def _private_ray(workers: int | None) -> Iterator[None]:
-    # A token of its own keeps other users of the machine out, and Ray out of the home folder.
-    with patch.dict(os.environ, PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-        import ray
-        from ray._private import node, ray_constants
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-        if ray.is_initialized():  # the caller's own
-            yield
-            return
-        with (
-            # In case Ray was imported before the environment was set.
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-            # That server asks cloud metadata addresses who it is, even with usage reports off.
-            patch.object(node.Node, "start_api_server"),
-        ):
-            tokens = AuthenticationTokenLoader.instance()  # remembers the process's last token
-            try:
-                tokens.reset_cache()
-                ray.init(
-                    address="local",
-                    num_cpus=workers,
-                    num_gpus=0,
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                )
-                yield
-            finally:
-                ray.shutdown()
-                tokens.reset_cache()
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[None]:
-    import ray
-
-    if ray.is_initialized():
-        yield
-        return
-    try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"there is no Ray cluster to join at that address: {error}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
+        most = int(ray.cluster_resources().get("CPU", 1)) if private else MOST_WORKERS
+        pool = RayPool(workers or most)
+        try:
+            yield pool
+        finally:
+            pool.close()

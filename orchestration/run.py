@@ -2,28 +2,27 @@
 
 import os
 from contextlib import ExitStack, suppress
-from functools import partial
+from typing import TYPE_CHECKING
 
-from manymaps.analysis.results import Results
 from manymaps.errors import InputError, RunError
-from manymaps.orchestration import tracking_store
-from manymaps.orchestration.dashboard import summarise
-from manymaps.orchestration.pool import InProcess, Pool, drive
-from manymaps.orchestration.prepare import Work, prepare
+from manymaps.orchestration.pool import InProcess, Pool, Task, drive
 from manymaps.orchestration.progress import progress_display
 from manymaps.orchestration.ray_pool import ray_pool
-from manymaps.orchestration.running import Running
-from manymaps.orchestration.samplers import Sampler
-from manymaps.orchestration.searches import Searching
-from manymaps.orchestration.study import StudySource, read_study
-from manymaps.orchestration.tracking import Tracker
+from manymaps.orchestration.ray_session import caller_has_ray
+from manymaps.orchestration.study import Study, StudySource, read_study
 from manymaps.store.folder import Folder
 from manymaps.store.lock import in_use, writer_lock
 from manymaps.store.records import SearchRecord, read_manifest, write_manifest
+from manymaps.store.sweep import sweep_out
+
+if TYPE_CHECKING:
+    from manymaps.analysis.results import Results
+    from manymaps.orchestration.running import Running
+    from manymaps.orchestration.samplers import Sampler
 
 
 def run(
-    study: StudySource,
+    study: StudySource | Study,
     out: str | os.PathLike[str],
     *,
     workers: int | None = None,
@@ -32,88 +31,112 @@ def run(
     tracking_uri: str | None = None,
     segment_steps: int | None = None,
     progress: bool = True,
-) -> Results:
+) -> "Results":
     """Draw, store and score a study's ensembles in OUT. The same call resumes and extends them.
 
-    `study` is a TOML file, or a dictionary of the same shape. Chains run on a private local Ray,
-    on the cluster at `address`, or `in_process`. `segment_steps` caps the steps in a shard. None
-    of the options changes any plan.
+    `study` is a TOML file, or a dictionary of the same shape. OUT is a folder or an s3:// URI.
+    Chains run on a private local Ray, on the cluster at `address`, or `in_process`.
+    `segment_steps` caps the steps in a shard. None of the options changes any plan.
     """
     if in_process and (address or workers):
         raise InputError("a run in process has no workers and no address.", "Choose one.")
-    if any(value is not None and value < 1 for value in (workers, segment_steps)):
-        raise InputError("workers and segment steps must be 1 or more.")
-    folder, checked = Folder.at(out), read_study(study)
-    if not checked.ensembles and not checked.searches:
-        raise InputError(f"{checked.name} has no [ensembles.NAME] or [searches.NAME] table.")
-    work = prepare(checked, folder, read_manifest(folder))
-    with writer_lock(folder), ExitStack() as stack:
-        if read_manifest(folder) != work.before:
+    check_counts(workers, segment_steps)
+    folder, checked = Folder.at(out), runnable(study)
+    before = read_manifest(folder)
+    with ExitStack() as stack:
+        crew = stack.enter_context(_Crew(folder, workers, address, in_process))
+        if before is None and crew.private:  # its workers load while the inputs are read
+            crew.pool().staff(sum(e.settings.chains for e in checked.ensembles + checked.searches))
+        # Imported only now, for the same reason.
+        from manymaps.analysis.results import Results
+        from manymaps.orchestration.books import Books
+        from manymaps.orchestration.prepare import prepare
+        from manymaps.orchestration.running import Running
+        from manymaps.orchestration.tracking import Tracker
+
+        work = prepare(checked, folder, before)
+        stack.enter_context(writer_lock(folder))
+        stack.callback(crew.close)  # no worker outlives the lock
+        if read_manifest(folder) != before:
             raise in_use(folder)
+        if before is not None:
+            sweep_out(folder, before)
         manifest = work.write(folder)
-        pool: Pool = InProcess()
-        if not in_process and (tasks := _count_tasks(work, folder)):
-            pool = stack.enter_context(ray_pool(workers, address, tasks))
         while work.searches:  # each round finishes some, and may let others begin
-            manifest.searches += _search(pool, work.searches, folder, progress)
+            manifest.searches += _search(crew.pool(), work.searches, folder, progress)
             write_manifest(folder, manifest)
             work = prepare(checked, folder, manifest)
             manifest = work.write(folder)
 
-        results = Results(out)
-        uri = tracking_store.tracking_uri(folder, tracking_uri)
-        tracker = Tracker(uri, manifest, partial(summarise, results))
-        ensembles = [Running(job, folder) for job in work.jobs]
+        books, tracker = Books(folder, manifest), Tracker(folder, tracking_uri, manifest)
+        books.watchers.append(tracker.update)
+        ensembles = [Running(job, books) for job in work.jobs]
         try:
             for each in ensembles:
-                each.watchers.append(lambda one: tracker.update(one.job.record, one.ledger))
                 each.begin()
+            pool = crew.pool() if any(each.has_work() for each in ensembles) else InProcess()
             tracker.start()  # not before Ray: two threads that import at once can deadlock
-            _work(pool, ensembles, segment_steps, progress)
+            with progress_display(lambda: [each.steps() for each in ensembles], progress) as show:
+                drive(pool, [each.life(pool, segment_steps, show) for each in ensembles])
         finally:
-            stack.close()
-            with suppress(OSError):  # as on a full disk, which is then the error to report
-                for each in ensembles:
+            for each in ensembles:
+                with suppress(OSError):  # as on a full disk, which is then the error to report
                     each.interrupt()
-            tracker.close()
+            tracker.finish()
+            crew.close()
+            tracker.wait()
     _raise_failures(ensembles)
-    return results
+    return Results(out)
 
 
-def _count_tasks(work: Work, out: Folder) -> int:
-    """The most calls that could run at once."""
-    if work.searches:
-        return sum(each.settings.chains for each in (*work.study.searches, *work.study.ensembles))
-    ensembles = [Running(job, out) for job in work.jobs]
-    return sum(len(each.stale_shards()) + sum(map(bool, each.steps_left())) for each in ensembles)
+def runnable(study: StudySource | Study) -> Study:
+    checked = study if isinstance(study, Study) else read_study(study)
+    if not checked.ensembles and not checked.searches:
+        raise InputError(f"{checked.name} has no [ensembles.NAME] or [searches.NAME] table.")
+    return checked
 
 
-def _search(pool: Pool, samplers: list[Sampler], out: Folder, progress: bool) -> list[SearchRecord]:
+def check_counts(workers: int | None, segment_steps: int | None) -> None:
+    if any(value is not None and value < 1 for value in (workers, segment_steps)):
+        raise InputError("workers and segment steps must be 1 or more.")
+
+
+class _Crew(ExitStack):
+    """The run's pool, started when it is first needed."""
+
+    def __init__(
+        self, out: Folder, workers: int | None, address: str | None, in_process: bool
+    ) -> None:
+        super().__init__()
+        self._out, self._workers, self._address = out, workers, address
+        self._pool: Pool | None = InProcess() if in_process else None
+        self.private = not (in_process or address or caller_has_ray())
+
+    def pool(self) -> Pool:
+        if self._pool is None:
+            pool = self.enter_context(ray_pool(self._workers, self._address, self.private))
+            if not self.private:
+                self.enter_context(pool.checking_nodes(self._out))
+            self._pool = pool
+        return self._pool
+
+
+def _search(
+    pool: Pool, samplers: "list[Sampler]", out: Folder, progress: bool
+) -> list[SearchRecord]:
+    from manymaps.orchestration.searches import Searching
+
     searches = [Searching(sampler) for sampler in samplers]
 
-    def steps_left() -> int:
-        return sum(each.steps_left() for each in searches)
+    def climb(search: Searching) -> Task:
+        yield search.tasks(pool, show)
 
-    with progress_display(steps_left(), progress) as show:
-        drive(pool, [each.tasks(pool, lambda: show(steps_left())) for each in searches])
+    with progress_display(lambda: [each.steps() for each in searches], progress) as show:
+        drive(pool, map(climb, searches))
     return [each.finish(out) for each in searches]
 
 
-def _work(pool: Pool, ensembles: list[Running], segment_steps: int | None, progress: bool) -> None:
-    drive(pool, [each.rescoring(pool) for each in ensembles])
-    for each in ensembles:
-        each.adopt_scores()
-
-    def steps_left() -> int:
-        return sum(sum(each.steps_left()) for each in ensembles)
-
-    with progress_display(steps_left(), progress) as show:
-        for each in ensembles:
-            each.watchers.append(lambda _: show(steps_left()))
-        drive(pool, [each.sampling(pool, segment_steps) for each in ensembles])
-
-
-def _raise_failures(ensembles: list[Running]) -> None:
+def _raise_failures(ensembles: "list[Running]") -> None:
     failed = [each for each in ensembles if each.failure is not None]
     lines = [f'ensemble "{each.job.record.name}", {each.ledger.error}' for each in failed]
     if failed and all(isinstance(each.failure, InputError) for each in failed):

@@ -1,81 +1,164 @@
 """An ensemble during a run: its tasks, and the ledger in which their shards are committed."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any
 
-from manymaps.errors import InputError
+from manymaps.errors import InputError, RunError, StoreError
+from manymaps.orchestration.assessment import assess
+from manymaps.orchestration.books import Books
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.pool import Call, Pool, Task
 from manymaps.orchestration.samplers import Sampler
-from manymaps.orchestration.segments import Destination, Segment, rescore, run_segment
-from manymaps.sampler.chain import Checkpoint
-from manymaps.store.folder import Folder
-from manymaps.store.records import Ledger, Shard, read_ledger, write_ledger
+from manymaps.orchestration.segments import Destination, Segment, redraw, rescore, run_segment
+from manymaps.sampler.streams import STREAM_VERSION
+from manymaps.store.folder import digest
+from manymaps.store.records import Ledger, Shard, library_versions, read_ledger, shard_files
+from manymaps.store.sweep import sweep_ensemble
+
+log = logging.getLogger(__name__)
 
 
 class Running:
-    def __init__(self, job: Job, out: Folder) -> None:
-        self.job, self.out = job, out
-        self.watchers: list[Callable[[Running], None]] = []  # told of each commit
-        self.ledger: Ledger = read_ledger(out, job.record)
+    def __init__(self, job: Job, books: Books) -> None:
+        self.job, self._books = job, books
+        self.ledger: Ledger = read_ledger(books.out, job.record)
         self.ledger.chains += [[] for _ in range(job.ensemble.settings.chains)]
         del self.ledger.chains[job.ensemble.settings.chains :]
         self.failure: Exception | None = None
-        self._to = Destination(out / job.record.folder, job.scores.scores, job.hulls, job.base)
+        self._to = Destination(
+            books.out / job.record.folder, job.scores.scores, job.hulls, job.base
+        )
+        found = self._to.folder.sizes()
+        sweep_ensemble(self._to.folder, self.ledger, found)
+        self._lost, self._unscored = [], []
+        for shard in self.ledger.shards():
+            assignments, *scores = shard_files(self.ledger, shard)
+            if found.get(assignments) != shard.bytes:
+                self._lost.append(shard)
+            if self.ledger.scores != self._to.scores or not all(map(found.get, scores)):
+                self._unscored.append(shard)
 
     def steps_left(self) -> list[int]:
         """By chain."""
         steps = self.job.ensemble.settings.steps
         return [steps - done if self.job.sampler else 0 for done in self.ledger.steps()]
 
-    def stale_shards(self) -> list[Shard]:
-        return [] if self.ledger.scores == self._to.scores else list(self.ledger.shards())
+    def steps(self) -> tuple[int, int]:
+        """Taken, and left."""
+        return sum(self.ledger.steps()), sum(self.steps_left())
+
+    def has_work(self) -> bool:
+        return bool(self._lost or self._unscored or any(self.steps_left()) or self._unassessed())
+
+    def _stamp(self) -> str:
+        record, release = self.job.record, library_versions()["manymaps"]
+        state = self.job.ready.record.folder  # the figures mark its named plans
+        return digest(record.name, record.settings, self._to.scores, state, release)
+
+    def _unassessed(self) -> bool:
+        known = self.ledger.assessment
+        finished = self.job.sampler or self.ledger.status == "complete"
+        return bool(finished) and (known is None or known.stamp != self._stamp())
 
     def begin(self) -> None:
-        if self.job.sampler:
-            self._commit(status="running" if any(self.steps_left()) else "complete", error=None)
+        if self.job.sampler and (any(self.steps_left()) or self._unassessed()):
+            self._commit(status="running", error=None, assessment=None)
+        elif not self.job.sampler and self.ledger.status == "running":  # its run was killed
+            self._commit(status="interrupted")
+        else:
+            self._books.tell(self.job.record, self.ledger)
 
-    def rescoring(self, pool: Pool) -> list[Task]:
-        return [self._rescore(pool, shard) for shard in self.stale_shards()]
+    def life(self, pool: Pool, most: int | None, progress: Callable[[], None]) -> Task:
+        """Mend, rescore, sample and assess. Under `max_steps`, the last two repeat."""
+        yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
+        yield [self._rescore(pool, shard) for shard in self._unscored]
+        self._adopt_scores()
+        # Each round at least doubles the steps, up to max_steps.
+        while self.failure is None and (any(self.steps_left()) or self._unassessed()):
+            chains = [chain for chain, left in enumerate(self.steps_left()) if left]
+            yield [self._sample(pool, chain, most, progress) for chain in chains]
+            if self.failure is None and not (yield from self._assess()):
+                break
+        if self.failure is None and self._is_whole() and self.ledger.status != "complete":
+            self._commit(status="complete", error=None)
+
+    def _is_whole(self) -> bool:
+        settings = self.job.ensemble.settings
+        return settings.method == "imported" or min(self.ledger.steps()) >= settings.steps
+
+    def _shared(self, pool: Pool, sampler: Sampler) -> list[Any]:
+        return [pool.share(each) for each in (sampler.graph, sampler.weights, sampler.law)]
+
+    def _redraw(self, pool: Pool, chain: int) -> Task:
+        """In order, since each shard begins where the one before it ends."""
+        sampler, shards = self.job.sampler, self.ledger.chains[chain]
+        try:
+            for shard in (each for each in self._lost if each.chain == chain):
+                name = f"{self._to.folder}/assignments/{shard.file}"
+                if sampler is None or self.job.record.stream_version != STREAM_VERSION:
+                    raise StoreError(f"{name} is missing or cut short. Restore it from a copy.")
+                log.warning("%s is missing or cut short, and will be drawn again.", name)
+                segment = Segment.of(sampler, shards, shard)
+                yield Call(redraw, (*self._shared(pool, sampler), self._to, segment, shard))
+        except Exception as error:
+            self._fail(error, f"chain {chain}")
 
     def _rescore(self, pool: Pool, shard: Shard) -> Task:
         try:
-            yield Call(rescore, (pool.share(self.job.ready.scorer), self._to, shard))
+            if self.failure is None:
+                yield Call(rescore, (pool.share(self.job.ready.scorer), self._to, shard))
         except Exception as error:
             self._fail(error, f"chain {shard.chain}")
 
-    def adopt_scores(self) -> None:
+    def _adopt_scores(self) -> None:
         """Readers see the old scores until every shard has the new."""
         old, new = self.ledger.scores, self.job.scores
         if old != new.scores and self.failure is None:
             self._commit(scores=new.scores, columns=new.columns, elections=new.elections)
             self._to.folder.delete(old)
 
-    def sampling(self, pool: Pool, most: int | None) -> list[Task]:
-        chains, sampler = [c for c, left in enumerate(self.steps_left()) if left], self.job.sampler
-        return [self._sample(pool, sampler, chain, most) for chain in chains] if sampler else []
-
-    def _sample(self, pool: Pool, sampler: Sampler, chain: int, most: int | None) -> Task:
+    def _sample(
+        self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
+    ) -> Task:
         job, shards = self.job, self.ledger.chains[chain]
-        start = sampler.start(chain)
-        after: Checkpoint | Shard | None = None if start is None else Checkpoint(start)
-        after = shards[-1] if shards else after
-        shared = [
-            pool.share(each)
-            for each in (sampler.graph, sampler.weights, sampler.law, job.ready.scorer)
-        ]
+        assert job.sampler is not None  # or there would be no steps left
+        shared = [*self._shared(pool, job.sampler), pool.share(job.ready.scorer), self._to]
+        segment = Segment.after_shards(job.sampler, chain, shards, most)
         while self.steps_left()[chain] and self.failure is None:
-            segment = Segment(
-                job.ensemble.key(chain), chain, after, job.ensemble.settings.steps, most
-            )
             try:
-                after, shard = yield Call(run_segment, (*shared, self._to, segment))
+                after, shard = yield Call(run_segment, (*shared, segment))
             except Exception as error:
                 self._fail(error, f"chain {chain}")
                 return
+            segment = replace(segment, after=after)
             if shard is not None:
                 shards.append(shard)
-                self._commit(**({} if any(self.steps_left()) else {"status": "complete"}))
+                last = self.failure is not None or not any(self.steps_left())
+                (self._books.write if last else self._books.write_soon)(job.record, self.ledger)
+                progress()
+
+    def _assess(self) -> Generator[Call, Any, bool]:
+        """Returns whether the ensemble now has more steps to take."""
+        job = self.job
+        can_extend = job.sampler and job.record.stream_version == STREAM_VERSION
+        max_steps = job.ensemble.settings.max_steps if can_extend else None
+        try:
+            found = yield Call(assess, (self._books.out, job.record.name, self._stamp(), max_steps))
+        except Exception as error:
+            if max_steps is not None:
+                self._fail(error, "its diagnosis")
+            else:  # its plans are whole all the same
+                log.warning("The %s could not be diagnosed: %r", job.ensemble, error)
+            return False
+        if not isinstance(found, int):
+            self._commit(status="complete", error=None, assessment=found)
+            return False
+        log.info("The %s has not converged, and goes on to %s steps.", job.ensemble, f"{found:,}")
+        self.job = job.extended(found)
+        self._books.amend(self.job.record)  # so that a resume aims for the same steps
+        return True
 
     def interrupt(self) -> None:
         if self.ledger.status == "running":
@@ -84,11 +167,9 @@ class Running:
     def _fail(self, error: Exception, where: str) -> None:
         if self.failure is None:
             self.failure = error
-            cause = error if isinstance(error, InputError | OSError) else repr(error)
+            cause = error if isinstance(error, InputError | OSError | RunError) else repr(error)
             self._commit(status="failed", error=f"{where} stopped: {cause}")
 
     def _commit(self, **changes: Any) -> None:
         self.ledger = self.ledger.model_copy(update=changes)
-        write_ledger(self.out, self.job.record, self.ledger)
-        for watcher in self.watchers:
-            watcher(self)
+        self._books.write(self.job.record, self.ledger)

@@ -35,9 +35,10 @@ class Searching:
         self._at: dict[int, Checkpoint] = {}
         self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self.settings.chains)]
 
-    def steps_left(self) -> int:
+    def steps(self) -> tuple[int, int]:
+        """Taken, and left."""
         done = sum(each.stored for each in self._at.values())
-        return self.settings.steps * self.settings.chains - done
+        return done, self.settings.steps * self.settings.chains - done
 
     def tasks(self, pool: Pool, watcher: Callable[[], None]) -> list[Task]:
         return [self._climb(pool, chain, watcher) for chain in range(self.settings.chains)]

@@ -112,15 +112,22 @@ def ready_state(
 
 def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
     hashes = {}
+    for name, path in input_files(settings, folder).items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+def input_files(settings: StateSettings, folder: Path) -> dict[str, Path]:
+    """Every file that the state is read from, by its path as the study would write it."""
+    files = {}
     for name in settings.files():
         path = folder / name
         if not path.exists():
             raise InputError(f"there is no file {path}.", "A path is relative to the study file.")
         for part in _parts(path):
-            with part.open("rb") as file:
-                key = (Path(name).parent / part.relative_to(path.parent)).as_posix()
-                hashes[key] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashes
+            files[(Path(name).parent / part.relative_to(path.parent)).as_posix()] = part
+    return files
 
 
 def _parts(path: Path) -> list[Path]:

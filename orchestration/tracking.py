@@ -8,16 +8,18 @@ import logging
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from manymaps.orchestration.tracking_store import open_experiment, set_environment
+from manymaps.orchestration.tracking_store import open_experiment, set_environment, tracking_uri
 from manymaps.scoring.views import flat_settings
-from manymaps.store.records import EnsembleRecord, Ledger, Manifest, SearchRecord
+from manymaps.store.folder import Folder
+from manymaps.store.records import MAY_CHANGE, EnsembleRecord, Ledger, Manifest, SearchRecord
 
 log = logging.getLogger(__name__)
 PAUSE = 5  # seconds between rounds of updates
+RETRY = 60  # and after one that failed
+LONGEST = 6000  # characters of a param that MLflow keeps
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
@@ -27,11 +29,11 @@ class Summary(NamedTuple):
 
 
 class Tracker:
-    def __init__(
-        self, uri: str, manifest: Manifest, summarise: Callable[[EnsembleRecord], Summary]
-    ) -> None:
+    def __init__(self, out: Folder, uri: str | None, manifest: Manifest) -> None:
         set_environment()
-        self._uri, self._manifest, self._summarise = uri, manifest, summarise
+        self._out, self._uri, self._manifest = out, tracking_uri(out, uri), manifest
+        self._searches = list(manifest.searches)
+        self._experiment: tuple[Any, str] | None = None
         self._pending: dict[str, tuple[EnsembleRecord, Ledger]] = {}
         self._runs: dict[str, str] = {}
         self._closing = threading.Event()
@@ -45,41 +47,57 @@ class Tracker:
         chains = [list(chain) for chain in ledger.chains]
         self._pending[record.folder] = record, ledger.model_copy(update={"chains": chains})
 
-    def close(self) -> None:
-        """Send what is pending, and stop."""
+    def finish(self) -> None:
+        """Have what is pending sent, and no more."""
         self._closing.set()
         self.start()
+
+    def wait(self) -> None:
         self._thread.join()
 
     def _serve(self) -> None:
-        try:
-            client, experiment = open_experiment(self._uri)
-            for search in self._manifest.searches:
-                self._send_search(client, experiment, search)
-            closing = False
-            while not closing:
-                closing = self._closing.is_set()
-                for folder in list(self._pending):
-                    self._send(client, experiment, *self._pending.pop(folder))
-                self._closing.wait(PAUSE)
-        except Exception as error:
-            # Only the kind of error: its text can quote the URI, and so a password.
+        closing, failure = False, None
+        while not closing:
+            closing = self._closing.is_set()
+            failure = self._round()
+            if failure and self._closing.is_set():  # not twice: a silent server costs seconds
+                break
+            self._closing.wait(RETRY if failure else PAUSE)
+        if failure:
             log.warning(
                 "MLflow could not be updated (%s). No plans are affected, and the same command"
                 " will fill in what it missed.",
-                getattr(error, "error_code", type(error).__name__),
+                failure,
             )
+
+    def _round(self) -> str | None:
+        """Gives only the kind of an error: its text can quote the URI, and so a password."""
+        try:
+            self._experiment = self._experiment or open_experiment(self._uri)
+            while self._searches:
+                self._send_search(*self._experiment, self._searches[0])
+                del self._searches[0]
+            for folder in list(self._pending):
+                update = self._pending.pop(folder)
+                try:
+                    self._send(*self._experiment, *update)
+                except Exception:
+                    self._pending.setdefault(folder, update)
+                    raise
+        except Exception as error:
+            return getattr(error, "error_code", type(error).__name__)
+        return None
 
     def _send(self, client: Any, experiment: str, record: EnsembleRecord, ledger: Ledger) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         run = self._run(client, experiment, record)
         run_id, now, plans = run.info.run_id, int(time.time() * 1000), sum(ledger.steps())
-        settings = {key: str(value) for key, value in flat_settings(record).items()}
+        settings = _params(record)
         # A param cannot change, so the present value of one that has been raised is a tag.
         known = run.data.params
         params = [Param(key, value) for key, value in settings.items() if key not in known]
-        tags = {f"current.{key}": settings[key] for key in ("steps", "chains", "scores")}
+        tags = {f"current.{key}": settings[key] for key in MAY_CHANGE}
         tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
         seconds = sum(shard.cpu_seconds for shard in ledger.shards())
         metrics = {
@@ -87,12 +105,13 @@ class Tracker:
             "progress": plans / (record.settings["steps"] * record.settings["chains"]),
             "steps_per_cpu_second": plans * record.settings["thin"] / max(seconds, 1e-3),
         }
-        stamp = f"{plans} plans, {ledger.scores}"
-        if ledger.status == "complete" and run.data.tags.get("summarised") != stamp:
-            summary = self._summarise(record)
-            metrics |= summary.metrics
-            _log_files(client, run_id, summary.images)
-            tags["summarised"] = stamp
+        found, folder = ledger.assessment, self._out / record.folder
+        tags["verdict"] = found.verdict if found else ""
+        if found and run.data.tags.get("summarised") != found.stamp:
+            metrics |= found.metrics
+            figures = {Path(name).name: folder.read(name) for name in found.figures}
+            _log_files(client, run_id, figures)
+            tags["summarised"] = found.stamp
         if record.folder not in self._runs:
             self._log_study(client, run_id)
             self._runs[record.folder] = run_id
@@ -116,7 +135,7 @@ class Tracker:
             metrics = [Metric("best", record.best, now, record.settings["steps"])]
             for chain, progress in enumerate(record.progress):
                 metrics += [Metric(f"best.chain_{chain}", best, now, at) for at, best in progress]
-            params = [Param(key, str(value)) for key, value in flat_settings(record).items()]
+            params = [Param(key, value) for key, value in _params(record).items()]
             client.log_batch(run.info.run_id, metrics, params)
             self._log_study(client, run.info.run_id)
             client.set_terminated(run.info.run_id)
@@ -130,8 +149,23 @@ class Tracker:
             return client.get_run(self._runs[record.folder])
         key = f"{self._manifest.id}/{record.folder}"
         found = client.search_runs([experiment], f"tags.`manymaps.ensemble` = '{key}'")
-        tags = {"manymaps.ensemble": key}
-        return found[0] if found else client.create_run(experiment, tags=tags, run_name=record.name)
+        fixed = {name: value for name, value in _params(record).items() if name not in MAY_CHANGE}
+        for run in found:
+            logged = run.data.params
+            if all(
+                value[:LONGEST] == logged.get(name, value)[:LONGEST]
+                for name, value in fixed.items()
+            ):
+                return run
+            # An attempt that drew no plan, under settings that have since been changed.
+            client.delete_tag(run.info.run_id, "manymaps.ensemble")
+            if run.info.status == "RUNNING":
+                client.set_terminated(run.info.run_id, "KILLED")
+        return client.create_run(experiment, tags={"manymaps.ensemble": key}, run_name=record.name)
+
+
+def _params(record: EnsembleRecord) -> dict[str, str]:
+    return {key: str(value) for key, value in flat_settings(record).items()}
 
 
 def _log_files(client: Any, run_id: str, files: dict[str, bytes]) -> None:

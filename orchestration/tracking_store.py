@@ -1,5 +1,6 @@
 """Where MLflow keeps its runs, and its UI."""
 
+import logging
 import os
 import sqlite3
 import subprocess
@@ -12,6 +13,7 @@ from urllib.parse import quote, unquote
 from manymaps.errors import InputError
 from manymaps.store.folder import Folder
 
+log = logging.getLogger(__name__)
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 SQLITE = "sqlite:///"
 NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -25,9 +27,17 @@ DEFAULTS = {
 
 
 def tracking_uri(out: Folder, given: str | None) -> str:
-    return (
-        given or os.environ.get("MLFLOW_TRACKING_URI") or SQLITE + quote(f"{out}/{DATABASE}", "/:")
-    )
+    if uri := given or os.environ.get("MLFLOW_TRACKING_URI"):
+        return uri
+    database = _own_database(out)
+    if not out.is_local:
+        log.warning("OUT is on S3 and there is no tracking URI, so MLflow's store is %s.", database)
+    return SQLITE + quote(database.as_posix(), "/:")
+
+
+def _own_database(out: Folder) -> Path:
+    """SQLite cannot live on S3."""
+    return Path(out.root if out.is_local else Path.cwd(), DATABASE)
 
 
 def set_environment() -> None:
@@ -76,7 +86,7 @@ def follow_move(database: Path) -> None:
 
 def ui(out: str | os.PathLike[str], port: int = 5000) -> subprocess.Popen[bytes]:
     """Start the MLflow UI for OUT's own store, on loopback. End the process when you are done."""
-    database = Path(Folder.at(out).root, DATABASE)
+    database = _own_database(Folder.at(out))
     if not database.exists():
         raise InputError(
             f"there is no {database}.", "If the run had a tracking server, open that server's UI."

@@ -2,51 +2,74 @@
 
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from manymaps.errors import InputError, StoreError
+
+PARTIAL = ".partial"
 
 
 @dataclass(frozen=True)
 class Folder:
-    filesystem: fs.FileSystem
+    """A folder on a disk. `store.s3.Bucket` is the same on S3."""
+
     root: str
 
     @staticmethod
     def at(out: str | os.PathLike[str]) -> "Folder":
-        if "://" in str(out):
-            raise InputError(f"OUT must be a folder, and {out} is not.")
-        return Folder(fs.LocalFileSystem(), Path(out).expanduser().resolve().as_posix())
+        if str(out).startswith("s3://"):
+            from manymaps.store.s3 import bucket_at
+
+            return bucket_at(str(out))
+        if "://" in str(out):  # not quoted, since it may hold a password
+            raise InputError("OUT must be a folder, or s3://BUCKET/PREFIX.")
+        return Folder(Path(out).expanduser().resolve().as_posix())
+
+    @property
+    def is_local(self) -> bool:
+        return type(self) is Folder
 
     def __str__(self) -> str:
         return self.root
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.filesystem, f"{self.root}/{name}")
+        return replace(self, root=f"{self.root}/{name}")
 
     def has(self, name: str) -> bool:
-        return self.filesystem.get_file_info(f"{self.root}/{name}").type != fs.FileType.NotFound
+        return Path(self.root, name).exists()
 
     def names(self) -> list[str]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.root, allow_not_found=True))
-        return sorted(each.base_name for each in found)
+        folder = Path(self.root)
+        return sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
+
+    def sizes(self) -> dict[str, int]:
+        """Of every file at any depth, by its path from here."""
+        found = {}
+        for parent, _, names in os.walk(self.root):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):  # a partial file, renamed meanwhile
+                    found[path.relative_to(self.root).as_posix()] = path.stat().st_size
+        return found
+
+    def _open(self, name: str) -> pa.NativeFile:
+        return pa.OSFile(f"{self.root}/{name}")
 
     def read(self, name: str) -> bytes:
-        with self._reading(name), self.filesystem.open_input_stream(f"{self.root}/{name}") as file:
+        with self._reading(name), self._open(name) as file:
             return file.read()
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        with self._reading(name), self.filesystem.open_input_file(f"{self.root}/{name}") as file:
+        with self._reading(name), self._open(name) as file:
             parquet = pq.ParquetFile(file, page_checksum_verification=True)
             return parquet.read(columns, use_threads=False)
 
@@ -56,22 +79,25 @@ class Folder:
             yield
         except FileNotFoundError as error:
             raise StoreError(f"{self}/{name} is missing.") from error
-        except (OSError, pa.ArrowInvalid) as error:
+        except (OSError, pa.ArrowException) as error:
             raise StoreError(f"{self}/{name} cannot be read: {error}") from error
 
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
         path = Path(self.root, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
         # No .parquet at its end, or a reader's glob would find it half written.
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+        except OSError as error:
+            raise StoreError(f"{path} cannot be written: {error.strerror}.") from error
         finally:
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                partial.unlink()
 
     def write_table(self, name: str, table: pa.Table, **options: Any) -> pa.Buffer:
         sink = pa.BufferOutputStream()
@@ -81,12 +107,13 @@ class Folder:
         return data
 
     def delete(self, name: str) -> None:
-        path = f"{self.root}/{name}"
+        """A file, or a folder with all that it holds."""
+        path = Path(self.root, name)
         with suppress(FileNotFoundError):
-            if self.filesystem.get_file_info(path).type == fs.FileType.Directory:
-                self.filesystem.delete_dir(path)
+            if path.is_dir():
+                shutil.rmtree(path)
             else:
-                self.filesystem.delete_file(path)
+                path.unlink()
 
 
 def digest(*values: object) -> str:

@@ -16,6 +16,7 @@ from manymaps.store.folder import Folder
 FORMAT = 1
 MANIFEST, LEDGER = "manifest.json", "ledger.json"
 LIBRARIES = "manymaps numpy numba duckdb pyarrow geopandas shapely pyproj ray mlflow"
+MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
 
 
 class PlanRecord(BaseModel):
@@ -85,6 +86,16 @@ class Shard(BaseModel):
         return shard_file(self.chain, self.first_step, self.last_step)
 
 
+class Assessment(BaseModel):
+    """What an ensemble showed when its chains last ended."""
+
+    stamp: str  # of all that it depends on
+    converged: bool
+    verdict: str
+    metrics: dict[str, float]
+    figures: list[str]  # files in the ensemble's folder
+
+
 class Ledger(BaseModel):
     """A shard is part of an ensemble once it is listed here, and not before."""
 
@@ -94,6 +105,7 @@ class Ledger(BaseModel):
     columns: dict[str, dict[str, str]]  # of each table there, with their Arrow types
     elections: list[str]
     chains: list[list[Shard]] = []
+    assessment: Assessment | None = None
 
     def shards(self) -> Iterator[Shard]:
         for chain in self.chains:
@@ -104,6 +116,12 @@ class Ledger(BaseModel):
 
     def steps(self) -> list[int]:
         return [chain[-1].last_step if chain else 0 for chain in self.chains]
+
+
+def shard_files(ledger: Ledger, shard: Shard) -> list[str]:
+    """In the ensemble's folder: the shard's assignments, then each table of its scores."""
+    tables = [f"{ledger.scores}/{table}" for table in ledger.columns]
+    return [f"{folder}/{shard.file}" for folder in ("assignments", *tables)]
 
 
 def shard_file(chain: int, first_step: int, last_step: int) -> str:

@@ -4,14 +4,9 @@ import shutil
 
 import pytest
 from helpers import fingerprint, run
+from servers import fingerprints
 
 import manymaps
-
-VIEWS = ("assignments", "plans", "districts", "outcomes")
-
-
-def fingerprints(results):
-    return [fingerprint(results, view) for view in VIEWS]
 
 
 @pytest.fixture

@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from manymaps.analysis.results import Results
     from manymaps.geography.graph import DualGraph
     from manymaps.geography.synthetic import synthetic_state
+    from manymaps.orchestration.check import check
     from manymaps.orchestration.demo import demo
     from manymaps.orchestration.nestings import nestings
     from manymaps.orchestration.run import run
+    from manymaps.orchestration.status import status
+    from manymaps.orchestration.submit import submit
     from manymaps.orchestration.tracking_store import ui
+    from manymaps.orchestration.verify import verify
 
 __all__ = [
     "DualGraph",
@@ -25,23 +29,31 @@ __all__ = [
     "Results",
     "RunError",
     "StoreError",
+    "check",
     "demo",
     "nestings",
     "open",
     "run",
+    "status",
+    "submit",
     "synthetic_state",
     "ui",
+    "verify",
 ]
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     "DualGraph": "geography.graph",
     "Results": "analysis.results",
+    "check": "orchestration.check",
     "demo": "orchestration.demo",
     "nestings": "orchestration.nestings",
     "run": "orchestration.run",
+    "status": "orchestration.status",
+    "submit": "orchestration.submit",
     "synthetic_state": "geography.synthetic",
     "ui": "orchestration.tracking_store",
+    "verify": "orchestration.verify",
 }
 
 

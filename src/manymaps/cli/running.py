@@ -1,42 +1,111 @@
 """Commands that run a study and watch it."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 import manymaps
 from manymaps.cli.app import InProcess, Out, Study, app
 
+OutOption = Annotated[str, Option(help="A folder, or s3://BUCKET/PREFIX, for the results.")]
+Workers = Annotated[
+    int | None, Option(help="[default: one for each CPU, or on a cluster for each chain]")
+]
+TrackingUri = Annotated[
+    str | None, Option(help="[default: MLFLOW_TRACKING_URI, else OUT/mlflow.db]")
+]
+SegmentSteps = Annotated[int | None, Option(help="The most steps in one shard.")]
+Format = Literal["table", "json"]
+
 
 @app.command()
 def run(
     study: Study,
-    out: Annotated[str, Option(help="A folder for the results.")],
-    workers: Annotated[int | None, Option(help="[default: one for each CPU]")] = None,
+    out: OutOption,
+    workers: Workers = None,
     address: Annotated[str | None, Option(help="A Ray cluster. [default: a private Ray]")] = None,
     in_process: InProcess = False,
-    tracking_uri: Annotated[
-        str | None, Option(help="[default: MLFLOW_TRACKING_URI, else OUT/mlflow.db]")
-    ] = None,
-    segment_steps: Annotated[int | None, Option(help="The most steps in one shard.")] = None,
+    tracking_uri: TrackingUri = None,
+    segment_steps: SegmentSteps = None,
 ) -> None:
     """Draw, store and score a study's ensembles. The same command resumes and extends them."""
-    from manymaps.cli.output import print_table
+    _run(
+        study,
+        out,
+        workers=workers,
+        address=address,
+        in_process=in_process,
+        tracking_uri=tracking_uri,
+        segment_steps=segment_steps,
+    )
 
+
+def _run(study: Any, out: str, **options: Any) -> None:
     try:
-        results = manymaps.run(
-            study,
-            out,
-            workers=workers,
-            address=address,
-            in_process=in_process,
-            tracking_uri=tracking_uri,
-            segment_steps=segment_steps,
-        )
+        manymaps.run(study, out, **options)
     except KeyboardInterrupt:
         raise manymaps.RunError("interrupted. The same command will go on from here.") from None
-    print_table(results.sql("SELECT ensemble, status, plans, seed FROM ensembles"))
+    status(out)
+
+
+@app.command()
+def submit(
+    study: Study,
+    out: OutOption,
+    address: Annotated[str, Option(help="A Ray job server, such as http://127.0.0.1:8265.")],
+    workers: Workers = None,
+    tracking_uri: TrackingUri = None,
+    segment_steps: SegmentSteps = None,
+    wait: Annotated[bool, Option(help="Show the job's log until it ends.")] = True,
+) -> None:
+    """Run a study as a Ray job, with its input files, and print the job's id."""
+    options: dict[str, Any] = {"tracking_uri": tracking_uri, "segment_steps": segment_steps}
+    print(manymaps.submit(study, out, address, workers=workers, wait=wait, **options))
+
+
+@app.command(hidden=True)
+def run_submitted() -> None:
+    """What a submitted job runs."""
+    from manymaps.orchestration.submit import unpack
+
+    study, out, options = unpack(Path.cwd())
+    _run(study, out, address="auto", **options)
+
+
+@app.command()
+def status(out: Out, format: Format = "table") -> None:
+    """Show how far each ensemble has come, its verdict, and its rejected proposals."""
+    from manymaps.cli.output import print_json, print_table
+
+    rows = manymaps.status(out)
+    if format == "json":
+        pairs = [[{"reason": k, "proposals": v} for k, v in r.items()] for r in rows["rejections"]]
+        print_json(rows.assign(rejections=pairs))
+        return
+    print_table(rows[["ensemble", "status", "plans", "planned", "seed", "cpu_seconds"]], null="")
+    for row in rows.itertuples():
+        counts = ", ".join(f"{count:,} for {why}" for why, count in row.rejections.items())
+        if row.verdict or row.error or counts:
+            opening = f'Ensemble "{row.ensemble}"' + (f", {row.error}" if row.error else ":")
+            print(f"\n{row.verdict if row.verdict and not row.error else opening}")
+            print(f"Rejected proposals: {counts or 'none'}.")
+
+
+@app.command()
+def verify(
+    out: Out,
+    ensemble: Annotated[str | None, Option(help="Only this ensemble.")] = None,
+    replay_all: Annotated[bool, Option("--replay-all", help="Draw every shard again.")] = False,
+    format: Format = "table",
+) -> None:
+    """Check every shard's hash, steps, plans and scores, and draw some again from the seed."""
+    from manymaps.cli.output import print_json, print_table
+
+    rows = manymaps.verify(out, ensemble, replay_all=replay_all)
+    (print_json if format == "json" else print_table)(rows)
+    print("No fault was found.", file=sys.stderr)
 
 
 @app.command()

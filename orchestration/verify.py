@@ -1,0 +1,176 @@
+"""Check all that OUT holds against its ledgers, its rules and its seeds. Nothing is written."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from manymaps.analysis.results import Results
+from manymaps.errors import InputError, StoreError, counted
+from manymaps.geography.settings import StateSettings
+from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
+from manymaps.orchestration.jobs import Job
+from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.segments import Segment, check_hash, replay
+from manymaps.orchestration.states import ReadyState
+from manymaps.sampler.audit import Audit
+from manymaps.sampler.graph import Bounds
+from manymaps.sampler.spells import Spells
+from manymaps.sampler.streams import STREAM_VERSION
+from manymaps.store.folder import Folder
+from manymaps.store.records import EnsembleRecord, Shard, read_ledger
+from manymaps.store.shards import read_base, read_spells
+
+COLUMNS = ["ensemble", "status", "plans", "shards", "replayed", "skipped"]
+MOST_FAULTS = 50  # in the message
+Check = Callable[[], None]
+
+
+def verify(
+    out: str | os.PathLike[str], ensemble: str | None = None, *, replay_all: bool = False
+) -> pd.DataFrame:
+    """Raise a `StoreError` that names each file at fault, or else give a row for each ensemble.
+
+    Every shard's hash, steps, plans and scores are checked. Each ensemble's first and last shards
+    are also drawn again, or with `replay_all` every one, which costs as much as the run did.
+    """
+    results, rows, faults = Results(out), [], []
+    manifest = results.manifest
+    records = [manifest.ensemble(name) for name in results.names(ensemble)]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # kernels, Arrow and DuckDB free the GIL
+        for name in dict.fromkeys(record.settings["state"] for record in records):
+            stored, state = manifest.states[name], results.state(name)
+            own = [record for record in records if record.settings["state"] == name]
+            hulls = any(record.settings["scores"] for record in own)
+            settings = StateSettings(**stored.settings)
+            ready = ReadyState(name, settings, stored.inputs, state, state, hulls)
+            for record in own:
+                try:
+                    audit = _Verifying(results.out, record, ready, replay_all)
+                except (StoreError, InputError) as error:
+                    faults.append(str(error))
+                    continue
+                faults += audit.step_faults()
+                faults += filter(None, threads.map(_fault, audit.checks()))
+                rows.append(audit.row())
+    if faults := list(dict.fromkeys(faults)):
+        more = [f"and {len(faults) - MOST_FAULTS:,} more."] * (len(faults) > MOST_FAULTS)
+        lines = [
+            f"{results.out} has {counted(len(faults), 'fault')}:",
+            *faults[:MOST_FAULTS],
+            *more,
+        ]
+        lines.append("To mend a shard or its scores, delete the file and run the study again.")
+        raise StoreError("\n  ".join(lines))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _fault(check: Check) -> str | None:
+    try:
+        check()
+    except StoreError as error:
+        return str(error)
+    return None
+
+
+class _Verifying:
+    def __init__(
+        self, out: Folder, record: EnsembleRecord, ready: ReadyState, replay_all: bool
+    ) -> None:
+        self._record, self._folder = record, out / record.folder
+        self._ledger, self._skipped = read_ledger(out, record), []
+        ensemble = Ensemble(record.name, record.table, EnsembleSettings(**record.settings))
+        self._job = Job(ensemble, ready, None, read_base(out, record), record)
+        self._rescores = self._job.scores.scores == self._ledger.scores
+        if not self._rescores:
+            self._skipped.append("scores, which the next run will recompute")
+        self._shards = list(self._ledger.shards())
+        self._replayed = self._shards if replay_all else self._shards[:1] + self._shards[1:][-1:]
+        self._sampler, self._audit = None, None
+        if ensemble.settings.method == "imported":
+            self._skipped.append("contiguity, rules and replay, as the plans were imported")
+            self._replayed = []
+            return
+        if record.stream_version != STREAM_VERSION:
+            release = record.versions["manymaps"]
+            self._skipped.append(f"replay, as manymaps {release} had another random stream")
+            self._replayed = []
+        weights = self._folder.read_table("weights.parquet")["weight"].to_numpy()
+        self._sampler = sampler = Sampler(ensemble, ready.state, ready.graph, weights)
+        law, nest = sampler.law, ensemble.settings.nest
+        start = sampler.start(0) if law.rules.frozen.any() else None
+        bounds = Bounds(nest, nest) if nest else sampler.bounds
+        self._audit = Audit(sampler.graph, bounds, law.rules, law.rule_names, start)
+
+    def row(self) -> tuple[object, ...]:
+        counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
+        return self._record.name, self._ledger.status, *counts, "; ".join(self._skipped)
+
+    def step_faults(self) -> Iterator[str]:
+        ledger, settings = self._ledger, self._record.settings
+        where = f"{self._folder}/ledger.json"
+        for chain, shards in enumerate(ledger.chains):
+            due = 1
+            for shard in shards:
+                if (shard.chain, shard.first_step) != (chain, due):
+                    yield f"{where} lists {shard.file} where step {due:,} of chain {chain} is due."
+                due = shard.last_step + 1
+        if ledger.status == "complete" and self._sampler:
+            steps = ledger.steps() + [0] * (settings["chains"] - len(ledger.chains))
+            for chain, found in enumerate(steps):
+                if found != (due := settings["steps"]):
+                    yield f"{where} is complete with {found:,} steps of chain {chain}, not {due:,}."
+
+    def checks(self) -> list[Check]:
+        replayed = {shard.file for shard in self._replayed}
+        return [partial(self._check, shard, shard.file in replayed) for shard in self._shards]
+
+    def _check(self, shard: Shard, replays: bool) -> None:
+        check_hash(self._folder, shard)
+        spells = read_spells(self._folder / "assignments", shard.file)
+        name = f"{self._folder}/assignments/{shard.file}"
+        if self._audit and (fault := self._audit.fault(spells, shard.first_step, shard.last_step)):
+            raise StoreError(f"{name} is wrong: {fault}.")
+        if replays and not self._replays(shard, spells):
+            raise StoreError(f"{name} does not hold the plans that its seed gives.")
+        job, tables = self._job, dict.fromkeys(self._ledger.columns)
+        if self._rescores:
+            tables |= job.ready.scorer.score(spells, shard.last_step, job.hulls, job.base)
+        for table, expected in tables.items():
+            folder = self._folder / self._ledger.scores / table
+            found = folder.read_table(shard.file)
+            if expected is not None and (column := _differing_column(found, expected)):
+                raise StoreError(
+                    f"{folder}/{shard.file} has other values of {column} than its plans."
+                )
+
+    def _replays(self, shard: Shard, stored: Spells) -> bool:
+        """Another release may pause sooner, so the steps that both have are compared."""
+        sampler = self._sampler
+        assert sampler is not None  # or nothing is replayed
+        segment = Segment.of(sampler, self._ledger.chains[shard.chain], shard)
+        drawn, last = replay(sampler.graph, sampler.weights, sampler.law, self._folder, segment)
+        rows = int(np.searchsorted(stored.first_step, last, "right"))
+        steps, district, offset, runs = stored
+        same = steps[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]]
+        return all(map(np.array_equal, drawn, same))
+
+
+def _differing_column(found: pa.Table, expected: pa.Table) -> str | None:
+    """Fractions may differ in their last digits, as atan does between machines."""
+    for name in expected.column_names:
+        if name not in found.column_names or len(found) != len(expected):
+            return name
+        ours, theirs = found[name], expected[name]
+        if pa.types.is_dictionary(theirs.type):
+            ours, theirs = ours.cast(pa.string()), theirs.cast(pa.string())
+        if not ours.equals(theirs) and not (
+            pa.types.is_floating(ours.type)
+            and np.allclose(ours.to_numpy(), theirs.to_numpy(), 1e-12, 1e-14, equal_nan=True)
+        ):
+            return name
+    return None
