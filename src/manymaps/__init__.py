@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from manymaps.analysis.results import Results
     from manymaps.geography.graph import DualGraph
     from manymaps.geography.synthetic import synthetic_state
+    from manymaps.orchestration.chain import Chain
     from manymaps.orchestration.check import check
     from manymaps.orchestration.demo import demo
+    from manymaps.orchestration.exporting import export
+    from manymaps.orchestration.importing import import_plans
     from manymaps.orchestration.nestings import nestings
     from manymaps.orchestration.run import run
     from manymaps.orchestration.status import status
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from manymaps.orchestration.verify import verify
 
 __all__ = [
+    "Chain",
     "DualGraph",
     "InputError",
     "Results",
@@ -31,6 +35,8 @@ __all__ = [
     "StoreError",
     "check",
     "demo",
+    "export",
+    "import_plans",
     "nestings",
     "open",
     "run",
@@ -43,10 +49,13 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
+    "Chain": "orchestration.chain",
     "DualGraph": "geography.graph",
     "Results": "analysis.results",
     "check": "orchestration.check",
     "demo": "orchestration.demo",
+    "export": "orchestration.exporting",
+    "import_plans": "orchestration.importing",
     "nestings": "orchestration.nestings",
     "run": "orchestration.run",
     "status": "orchestration.status",

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 
-from manymaps.cli import check, exhibits, nestings, query, running  # noqa: F401 (they add the commands)
+# Importing them adds their commands.
+from manymaps.cli import check, exchange, exhibits, nestings, query, running  # noqa: F401
 from manymaps.cli.app import app
 from manymaps.errors import InputError, RunError
 
