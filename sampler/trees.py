@@ -63,15 +63,24 @@ def draw_tree(region: Region, stream: int, tree: Tree, added: bool) -> None:
     # Edge numbers are XORed with random bits, so that either of two tied edges is as likely to win.
     shuffle = draw(stream, edges) & u64(EDGE_MASK)
     _draw_keys(region.weight, edges, stream, added, shuffle, tree.key)
+    # The first round has half of all the work. Its edges are still in order, which lets it skip
+    # a lookup and relabel with vector instructions.
+    _find_best(tree, region.tail, region.head, nodes, edges, shuffle, in_order=True)
+    components, found = _hook(tree, region.tail, region.head, nodes, shuffle, u64(0))
     for edge in range(edges):
-        tree.tail[edge], tree.head[edge] = region.tail[edge], region.head[edge]
-    found = u64(0)
-    while True:  # each round at least halves the components
-        _find_best(tree, nodes, edges, shuffle)
-        components, found = _hook(tree, nodes, shuffle, found)
-        if components <= 1:
-            break
-        nodes, edges = components, _contract(tree, nodes, edges, shuffle)
+        tree.tail[edge], tree.head[edge] = (
+            tree.label[region.tail[edge]],
+            tree.label[region.head[edge]],
+        )
+    kept = u64(0)
+    for edge in range(edges):
+        tree.key[kept] = tree.key[edge]
+        kept += u64(tree.tail[edge] != tree.head[edge])
+    while components > 1:  # each round at least halves them
+        _find_best(tree, tree.tail, tree.head, components, kept, shuffle, in_order=False)
+        components, found = _hook(tree, tree.tail, tree.head, components, shuffle, found)
+        if components > 1:
+            kept = _contract(tree, kept, shuffle)
     peel(region, tree)
 
 
@@ -92,7 +101,9 @@ def _draw_keys(
 
 
 @kernel
-def _find_best(tree: Tree, nodes: int, edges: int, shuffle: int) -> None:
+def _find_best(
+    tree: Tree, tail: Array, head: Array, nodes: int, edges: int, shuffle: int, in_order: bool
+) -> None:
     """Give each component the greatest key among its edges.
 
     Consecutive edges share ends, and would wait on each other's stores. So it works on four
@@ -104,20 +115,23 @@ def _find_best(tree: Tree, nodes: int, edges: int, shuffle: int) -> None:
     quarter = (edges + u64(3)) >> u64(2)
     for i in range(quarter):
         for lane in range(4):
-            key = tree.key[min(i + u64(lane) * quarter, edges - u64(1))]
-            edge = (key & u64(EDGE_MASK)) ^ shuffle
-            a, b = tree.tail[edge], tree.head[edge]
+            place = min(i + u64(lane) * quarter, edges - u64(1))
+            key = tree.key[place]
+            edge = place if in_order else (key & u64(EDGE_MASK)) ^ shuffle
+            a, b = tail[edge], head[edge]
             best[a], best[b] = max(best[a], key), max(best[b], key)
 
 
 @kernel
-def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
-    """Add each component's best edge to the tree, and number the components that result."""
+def _hook(
+    tree: Tree, tail: Array, head: Array, nodes: int, shuffle: int, found: int
+) -> tuple[int, int]:
+    """Add each component's best edge to the tree, and label it with the one that it joins."""
     best, hook = tree.best, tree.hook
     roots = u64(0)
     for v in range(nodes):
         edge = (best[v] & u64(EDGE_MASK)) ^ shuffle
-        other = u64(tree.tail[edge] ^ tree.head[edge]) ^ v
+        other = u64(tail[edge] ^ head[edge]) ^ v
         # Each new component has one edge that both ends chose; its lower end is the root.
         is_root = u64((best[other] == best[v]) & (v < other))
         hook[v] = other ^ ((other ^ v) * is_root)
@@ -125,19 +139,19 @@ def _hook(tree: Tree, nodes: int, shuffle: int, found: int) -> tuple[int, int]:
         roots += is_root
         tree.edges[found] = edge
         found += u64(1) - is_root
-    return roots, found
-
-
-@kernel
-def _contract(tree: Tree, nodes: int, edges: int, shuffle: int) -> int:
-    """Keep the edges between the new components; return how many."""
-    hook, label = tree.hook, tree.label
     for v in range(nodes):
         root = hook[hook[hook[hook[v]]]]
         while hook[root] != root:  # rarely entered, after those jumps
             hook[root] = hook[hook[root]]
             root = hook[root]
-        label[v] = tree.number[root]
+        tree.label[v] = tree.number[root]
+    return roots, found
+
+
+@kernel
+def _contract(tree: Tree, edges: int, shuffle: int) -> int:
+    """Keep the edges between the new components; return how many."""
+    label = tree.label
     kept = u64(0)
     for i in range(edges):
         key = tree.key[i]
@@ -180,8 +194,10 @@ def balanced_cuts(region: Region, tree: Tree, bounds: Bounds) -> int:
     """Fill `tree.cuts` with the nodes whose edge leaves two districts; return how many."""
     total = region.size[POPULATION]
     least, most = max(bounds.least, total - bounds.most), min(bounds.most, total - bounds.least)
-    cuts = u64(0)
-    for v in range(u64(region.size[NODES])):
+    nodes, any_cut, cuts = u64(region.size[NODES]), False, u64(0)
+    for v in range(nodes):  # it vectorises, and most trees have no cut
+        any_cut |= u64(tree.below[v] - least) <= u64(most - least)
+    for v in range(nodes if any_cut else u64(0)):
         # The root holds everyone, which is too many. Few nodes pass, so a branch is cheap here.
         if u64(tree.below[v] - least) <= u64(most - least):
             tree.cuts[cuts] = v
