@@ -4,6 +4,7 @@ import statistics
 from typing import Any
 
 import geopandas
+import shapely
 from gerrytools import scoring
 from peers import gerrytools_rate
 from timing import DATA, call_cost, scratch, study_of, table
@@ -98,6 +99,9 @@ def scores() -> None:
         polygons = geopandas.read_parquet(NC["file"]).to_crs(
             results.manifest.states["S"].projection
         )
+        # gerrytools refuses the file's few overlaps, so it gets the repaired polygons.
+        graph = job.ready.state.graph
+        polygons.geometry = shapely.from_wkb(graph.polygons[graph.row.argsort()])
         five = [scoring.CutEdges(), scoring.PolsbyPopper(), scoring.RegionSplits("county")]
         five += [scoring.Seats(*VOTES.values()), scoring.EfficiencyGap(*VOTES.values())]
         plain, with_hulls = ours(False), ours(True)

@@ -18,15 +18,13 @@ from manymaps.jit import Array
 from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
 from manymaps.orchestration.jobs import Job, new_record
 from manymaps.orchestration.prepare import Work, study_state
-from manymaps.orchestration.segments import Destination, rescore
+from manymaps.orchestration.segments import Destination, store_shard
 from manymaps.orchestration.study import StudySource, read_study
 from manymaps.sampler.replay import stretches
-from manymaps.sampler.spells import Spells
 from manymaps.store.folder import Folder
 from manymaps.store.formats import read_plans
 from manymaps.store.lock import writer_lock
-from manymaps.store.records import Shard, read_manifest, shard_file, write_ledger
-from manymaps.store.shards import write_assignments
+from manymaps.store.records import read_manifest, write_ledger
 
 File = str | os.PathLike[str]
 
@@ -92,8 +90,7 @@ def import_plans(
             for chain, path in enumerate(paths):
                 batches = _checked(path, graph, column, allow_pieces)
                 for spells, last_step, moves in stretches(batches, settings.districts):
-                    shard = _store(to, chain, spells, last_step, moves)
-                    rescore(ready.scorer, to, shard)
+                    shard = store_shard(ready.scorer, to, chain, spells, last_step, moves)
                     ledger.chains[chain].append(shard)
         except BaseException:
             folder.delete(job.record.folder)
@@ -105,22 +102,6 @@ def import_plans(
             folder
         )
     return Results(out)
-
-
-def _store(to: Destination, chain: int, spells: Spells, last_step: int, moves: int) -> Shard:
-    steps = {"first_step": int(spells.first_step[0]), "last_step": last_step}
-    data = write_assignments(to.folder / "assignments", shard_file(chain, **steps), spells)
-    sha256 = hashlib.sha256(data).hexdigest()
-    return Shard(
-        chain=chain,
-        **steps,
-        sha256=sha256,
-        bytes=len(data),
-        moves=moves,
-        trees=0,
-        rejections={},
-        cpu_seconds=0,
-    )
 
 
 def _sha256(path: Path) -> str:
