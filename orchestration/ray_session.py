@@ -26,6 +26,19 @@ PRIVATE = {
 }
 
 
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    """Not `patch.dict`, which would also undo the settings that keep MLflow from calling out."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in set(values) - set(before):
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
 def caller_has_ray() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
@@ -36,7 +49,7 @@ def ray_session(address: str | None, cpus: int | None) -> Iterator[None]:
     if caller_has_ray():
         yield
         return
-    with patch.dict(os.environ, QUIET), _cluster(address) if address else _private(cpus):
+    with environment(QUIET), _cluster(address) if address else _private(cpus):
         yield
 
 
@@ -57,7 +70,7 @@ def _private(cpus: int | None) -> Iterator[None]:
     with ExitStack() as stack:
         # A token of its own keeps other users of the machine out, and Ray out of the home folder.
         token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(patch.dict(os.environ, PRIVATE | token))
+        stack.enter_context(environment(PRIVATE | token))
         import ray
         from ray._private import node, ray_constants, utils
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]

@@ -17,11 +17,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from manymaps.errors import InputError, RunError
 from manymaps.geography.settings import StateSettings
+from manymaps.orchestration.ray_session import environment
 from manymaps.orchestration.run import check_counts, runnable
 from manymaps.orchestration.states import input_files, input_hashes
 from manymaps.orchestration.study import Study, StudySource, read_study
@@ -82,12 +82,13 @@ def _job_server(address: str) -> Iterator[Any]:
         logging.getLogger(chatty).setLevel(logging.WARNING)
     try:
         # Ray would prefer an address in its environment to the one that it is given.
-        with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):
+        with environment({"RAY_API_SERVER_ADDRESS": address}):
             client = JobSubmissionClient(address)
         yield client
     except AuthenticationError as error:
         raise InputError(
-            "the job server refused the token.", "Set RAY_AUTH_TOKEN to the cluster's."
+            "the token is missing, or the job server refused it.",
+            "Set RAY_AUTH_TOKEN to the cluster's.",
         ) from error
     except ConnectionError:  # whose text quotes the address, and so any password in it
         raise InputError("there is no Ray job server at that address.") from None

@@ -1,12 +1,13 @@
 """OUT on a real S3 server, and a real Ray cluster with a job server."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 
 import pytest
-from helpers import cli, fingerprint, run, write_study
+from helpers import COMMAND, cli, fingerprint, run, write_study
 from servers import (
     SECRET,
     fingerprints,
@@ -15,7 +16,6 @@ from servers import (
     ray_cluster,
     running,
     s3_server,
-    started,
     until,
 )
 
@@ -133,7 +133,7 @@ def test_submit_ships_the_inputs(s3, cluster, study, synthetic, tmp_path):
     assert all(name.startswith("elsewhere/") for name in results.manifest.states["S"].inputs)
 
     done = cli(*command, env=cluster.env | {"RAY_AUTH_TOKEN": "0" * 64})
-    assert (done.returncode, "refused the token" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "job server refused it" in done.stderr) == (2, True), done.stderr
 
 
 @pytest.mark.long
@@ -165,26 +165,22 @@ def test_wrong_addresses_are_refused(study, tmp_path):
     nowhere = f"127.0.0.1:{free_port()}"
     with pytest.raises(InputError, match="cannot be joined"):
         manymaps.run(study, tmp_path, address=nowhere)
-    with pytest.raises(InputError, match="no Ray job server"):
-        manymaps.submit(study, tmp_path, f"http://{nowhere}")
+    command = ["submit", write_study(study, tmp_path / "s.toml"), "--out", tmp_path, "--address"]
+    done = cli(*command, f"http://{nowhere}", env=os.environ | {"RAY_AUTH_TOKEN": "0" * 64})
+    assert (done.returncode, "no Ray job server" in done.stderr) == (2, True)
     with pytest.raises(InputError, match="cannot hold credentials"):
         manymaps.submit(study, tmp_path, f"http://{nowhere}", tracking_uri=f"http://a:b@{nowhere}")
 
 
 def test_a_node_that_does_not_share_out_is_caught_before_sampling(cluster, study, tmp_path):
+    """The driver has a disk of its own at OUT's path."""
     (out := tmp_path / "out").mkdir()
     apart = in_namespace("--mount", 'mount -t tmpfs none "$1"', out)
-    node = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus", 1]
-    node += ["--address", cluster.address, "--object-store-memory", 100 * 2**20]
-    environment = cluster.env | {"PYTHONUNBUFFERED": "1"}
-    with started([*apart, *node], env=environment, stdout=subprocess.PIPE) as process:
-        assert any("Ray runtime started" in line for line in process.stdout)
-        path = write_study(study, tmp_path / "study.toml")
-        done = cli("run", path, "--out", out, "--address", cluster.address, env=cluster.env)
-        process.terminate()  # so that it leaves the cluster at once
-        process.wait(60)
+    path = write_study(study, tmp_path / "study.toml")
+    command = [*apart, *COMMAND, "run", path, "--out", out, "--address", cluster.address]
+    done = subprocess.run(command, env=cluster.env, capture_output=True, text=True, timeout=300)
     assert (done.returncode, f"does not share {out}" in done.stderr) == (2, True), done.stderr
-    assert not list(out.glob("ensembles/*/assignments"))
+    assert not list(out.iterdir())  # as the nodes see it
 
 
 def test_a_node_is_lost_while_writing_to_s3(s3, cluster, study, tmp_path):
