@@ -208,6 +208,10 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
 
     failing = [score for score, row in votes.items() if shortfall(row) > 1]
     notes = f", judged on the first {steps:,} steps of each chain" * (max(draws.steps) > steps)
+    if draws.settings["method"] == "swap":
+        notes += (
+            '. Swap may not reach every nested plan, however long it runs; method = "exact" does'
+        )
     if not failing:
         return Verdict(
             draws.name,

@@ -1,7 +1,7 @@
 """How an ensemble was drawn, in words, from whatever settings its record has."""
 
 from manymaps.scoring.views import flat_settings
-from manymaps.store.records import EnsembleRecord
+from manymaps.store.records import EnsembleRecord, StateRecord
 
 METHODS = {
     "recom": "ReCom. A step merges two neighbouring districts, draws a spanning tree of their units,"
@@ -33,7 +33,7 @@ MEANINGS = {
     "tree": "how the spanning tree is drawn",
     "cut": "how one of the tree's balanced edges is chosen",
     "trees_per_pair": "trees tried before another pair of districts is drawn",
-    "surcharge": "added to the random weight of an edge between counties, in a minimum tree",
+    "surcharge": "added to the random weight of an edge between regions, in a minimum tree",
     "max_balanced_cuts": "the bound on a tree's balanced edges that scales the chance of accepting",
     "max_steps": "the most steps to which the chains were extended until they converged",
     "rules": "what every plan must satisfy, besides contiguity and the tolerance",
@@ -45,8 +45,14 @@ MEANINGS = {
 }
 
 
-def method(record: EnsembleRecord) -> str:
-    return METHODS.get(record.settings["method"], OTHERWISE)
+def method(record: EnsembleRecord, state: StateRecord) -> str:
+    words = METHODS.get(record.settings["method"], OTHERWISE)
+    base = state.plans.get(record.settings["base"])
+    if base and base.faults:
+        words += (
+            f" Among the smaller districts, {base.faults[0]} The sampled plans keep such pieces."
+        )
+    return words
 
 
 def settings(record: EnsembleRecord) -> list[tuple[str, str, str]]:

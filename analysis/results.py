@@ -70,7 +70,7 @@ class Results:
                 if rows is None:
                     raise InputError("the SQL is not a query, so it has no rows to give.")
                 yield rows
-        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        except (duckdb.ProgrammingError, duckdb.DataError, duckdb.IOException) as error:
             hint = f"The views are {', '.join(views.makers)}."
             raise InputError(
                 str(error), hint * isinstance(error, duckdb.CatalogException)
@@ -89,7 +89,7 @@ class Results:
             raise
 
     def connection(self) -> duckdb.DuckDBPyConnection:
-        """A new DuckDB connection with every view, as OUT stands now."""
+        """A new DuckDB connection with every view, as OUT stands now. Use one for each thread."""
         return self._connect(self.views(), set())
 
     def _connect(self, views: Views, wanted: set[str]) -> duckdb.DuckDBPyConnection:

@@ -24,6 +24,9 @@ import manymaps
 
 VIEWS = ("plans", "districts", "outcomes", "units", "edges")
 ONE_PLAN = "SELECT * FROM assignments WHERE chain = 1 AND step = 150"
+QUERIES = {"assignments": ONE_PLAN} | {
+    view: f"SELECT max(COLUMNS(*)) FROM {view}" for view in VIEWS
+}
 
 
 def _inputs(folder: Path) -> Iterator[tuple[str, dict[str, Any], int, int]]:
@@ -76,9 +79,7 @@ def _times(state: dict[str, Any], districts: int, steps: int, by_command: bool) 
 
         time("check", lambda: manymaps.check(path), "check", path)
         run("run")
-        for name, query in {"assignments": ONE_PLAN} | {
-            view: f"SELECT max(COLUMNS(*)) FROM {view}" for view in VIEWS
-        }.items():
+        for name, query in QUERIES.items():
             time(
                 f"query {name}",
                 lambda query=query: manymaps.open(out).sql(query),

@@ -68,7 +68,14 @@ class Chain:
         chain: int = 0,
         predicate: Callable[[Plan], bool] | None = None,
     ) -> None:
-        jobs = {job.ensemble.name: job for job in prepare(read_study(study)).jobs}
+        work = prepare(read_study(study))
+        jobs = {job.ensemble.name: job for job in work.jobs}
+        waiting = {each.name for each in work.study.ensembles} - set(jobs)
+        if ensemble in waiting or (waiting and not jobs):
+            raise InputError(
+                "a Chain cannot use the plan of a search, which only `run` carries out.",
+                "Export that plan, and name its file among the state's `plans`.",
+            )
         name = next(iter(jobs)) if ensemble is None and len(jobs) == 1 else ensemble
         if name is None or name not in jobs or (sampler := jobs[name].sampler) is None:
             raise InputError("name one of the study's ensembles.", suggestion(name or "", jobs))

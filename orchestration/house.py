@@ -1,18 +1,21 @@
 """The House map that Senate districts are nested in."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from manymaps.errors import InputError
 from manymaps.geography.order import locality_order
-from manymaps.geography.plans import NamedPlan
+from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.orchestration.ensembles import Ensemble
 from manymaps.sampler.base import contract
 from manymaps.sampler.graph import Graph, kernel_graph
 from manymaps.sampler.swap import MAX_UNITS
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,10 @@ def house_map(state: State, base: str | None) -> House:
     edges, names, node = state.graph.edges, state.graph.unit, np.arange(len(state.graph.unit))
     if base is not None:
         plan = state.plans[base]
+        if fault := pieces_fault(plan, state.graph):  # as in Wisconsin's enacted maps
+            log.warning(
+                'In the House map "%s", %s Senate districts keep such pieces.', base, fault[0]
+            )
         node = plan.assignment.astype(np.int64)
         order = locality_order(len(plan.labels), contract(edges, node)[0])
         node, names = np.argsort(order)[node], np.array(plan.labels, object)[order]

@@ -98,16 +98,17 @@ def _shares(changes: Changes, values: Array, held: Array, ranked: Array, result:
             count += i64(new <= one) - i64(old <= one)
         result[0, plan], start = count, stop
         if count:
-            mean, half, near = total // count, one // 2, i64(1e-9 * FRACTION)
+            # Gaps from the mean are kept times `count`, so that a symmetric plan's cancel exactly.
+            half, near, shift = count * one // 2, count * i64(1e-9 * FRACTION), i64(np.log2(count))
             halves, asymmetry = 0, 0
             for i in range(u64(count)):
-                low, high = ranked[i] - mean, ranked[u64(count - 1) - i] - mean
+                low, high = ranked[i] * count - total, ranked[u64(count - 1) - i] * count - total
                 halves += i64(low > near) + i64(low >= -near)
-                asymmetry += abs(min(max(low, -half), half) + min(max(high, -half), half))
-            result[1, plan] = mean / FRACTION
+                asymmetry += abs(min(max(low, -half), half) + min(max(high, -half), half)) >> shift
+            result[1, plan] = total / count / FRACTION
             result[2, plan] = (ranked[(count - 1) // 2] + ranked[count // 2]) / 2 / FRACTION
             result[3, plan] = halves / 2
-            result[4, plan] = asymmetry / count / FRACTION
+            result[4, plan] = asymmetry / count * (1 << shift) / count / FRACTION
 
 
 @kernel

@@ -131,7 +131,7 @@ def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
         offset, runs = run_bounds(table["lengths"].chunk(0).take(rows))
         start, stop = runs.reshape(-1, 2).T
         row = np.repeat(np.arange(len(rows)), np.diff(offset) // 2)
-        order = np.argsort(row // (len(rows) // len(steps)) * stop.max() + start)
+        order = np.argsort(row // (len(rows) // len(steps)) * int(stop.max()) + start)
         return np.repeat(district[rows[row[order]]], (stop - start)[order]).reshape(len(steps), -1)
 
     return plans

@@ -43,8 +43,10 @@ def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
     """The offsets of each row's runs, and the runs' starts and stops."""
     offset = lengths.offsets.to_numpy()
     offset = offset - offset[0]
-    ends = np.cumsum(lengths.flatten().to_numpy(), dtype=np.int64)
-    return offset, ends - np.repeat(np.r_[0, ends[offset[1:-1] - 1]], np.diff(offset))
+    runs = lengths.flatten().to_numpy(zero_copy_only=False, writable=True)
+    # Taking each row's total from the next row's first length makes one running sum serve all.
+    runs[offset[1:-1]] -= np.add.reduceat(runs, offset[:-1], dtype=np.int32)[:-1]
+    return offset, np.cumsum(runs, out=runs)
 
 
 def read_spells(folder: Folder, name: str) -> "Spells":
@@ -53,7 +55,7 @@ def read_spells(folder: Folder, name: str) -> "Spells":
     table = folder.read_table(name)
     offset, runs = run_bounds(table["lengths"].combine_chunks())
     district = (table["district"].to_numpy() - 1).astype(np.uint16)
-    return Spells(table["first_step"].to_numpy(), district, offset, runs.astype(np.int32))
+    return Spells(table["first_step"].to_numpy(), district, offset, runs)
 
 
 def write_base(folder: Folder, node: NDArray[Any]) -> None:

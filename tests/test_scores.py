@@ -201,3 +201,9 @@ def test_a_tally_cannot_hide_a_score(tmp_path):
     with pytest.raises(InputError, match='"Perimeter" cannot be summed'):
         run(study, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_two_districts_are_exactly_symmetric(study, tmp_path):
+    study["ensembles"]["e"]["districts"] = 2
+    scores = run(study, tmp_path).sql("SELECT DISTINCT mean_median, partisan_gini FROM outcomes")
+    assert scores.to_numpy().tolist() == [[0, 0]]
