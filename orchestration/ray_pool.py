@@ -31,7 +31,12 @@ class Worker:
 
 
 def _load_kernels() -> None:
+    import numpy as np
+
     import manymaps.orchestration.segments  # noqa: F401
+    from manymaps.sampler.spells import one_plan
+
+    one_plan(np.zeros(1, int))  # numba sets itself up at its first call
 
 
 def _release() -> str:

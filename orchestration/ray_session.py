@@ -23,6 +23,9 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback only
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the chains
+    # Ray would look only once a second to see whether its node is up.
+    "RAY_raylet_client_connect_timeout_milliseconds": "50",
+    "RAY_raylet_client_num_connect_attempts": "600",
 }
 
 

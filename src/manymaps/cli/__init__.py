@@ -1,5 +1,6 @@
 """The `manymaps` command. Results go to stdout, and progress and notes to stderr."""
 
+import gc
 import logging
 import os
 import signal
@@ -24,3 +25,5 @@ def main() -> None:
     except (InputError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # or Python spends most of a second collecting what it is about to drop
