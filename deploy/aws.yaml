@@ -46,6 +46,7 @@ available_node_types:
 file_mounts:
   ~/manymaps/dist: dist
   ~/manymaps/constraints.txt: constraints.txt
+cluster_synced_files: []
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=300 update

@@ -61,7 +61,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Its other services take no key, so only S3 listens beyond the container.
+    # Its other services take no key, so only its S3 gateway listens beyond the container.
     command: >-
       server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -volume.max=0
       -master.volumeSizeLimitMB=1024 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0

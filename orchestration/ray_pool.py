@@ -57,7 +57,7 @@ def _check_node(out: Folder, probe: str, release: str) -> None:
             "Install the same release on every node.",
         )
     try:
-        out.write(probe, out.read(probe))
+        (out / probe).write("node", (out / probe).read("driver"))
     except OSError as error:
         raise InputError(
             f"{node} does not share {out} with the driver: {error}",
@@ -88,7 +88,7 @@ class RayPool:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         probe = PROBE + uuid.uuid4().hex
-        out.write(probe, b"")
+        (out / probe).write("driver", b"")
         try:
             self._greeting = Call(_check_node, (out, probe, _release()))
             check: Any = self._ray.remote(num_cpus=0, max_retries=0, max_calls=1)(outcome)

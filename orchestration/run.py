@@ -42,8 +42,11 @@ def run(
         raise InputError("a run in process has no workers and no address.", "Choose one.")
     check_counts(workers, segment_steps)
     folder, checked = Folder.at(out), runnable(study)
-    before = read_manifest(folder)
     with ExitStack() as stack:
+        # An OUT that exists is locked before it is read. A new one is not made for a wrong study.
+        if (before := read_manifest(folder)) is not None:
+            stack.enter_context(writer_lock(folder))
+            before = read_manifest(folder)
         crew = stack.enter_context(_Crew(folder, workers, address, in_process))
         if before is None and crew.private:  # its workers load while the inputs are read
             crew.pool().staff(sum(e.settings.chains for e in checked.ensembles + checked.searches))
@@ -55,11 +58,12 @@ def run(
         from manymaps.orchestration.tracking import Tracker
 
         work = prepare(checked, folder, before)
-        stack.enter_context(writer_lock(folder))
-        stack.callback(crew.close)  # no worker outlives the lock
-        if read_manifest(folder) != before:
-            raise in_use(folder)
-        if before is not None:
+        if before is None:
+            stack.enter_context(writer_lock(folder))
+            stack.callback(crew.close)  # no worker outlives the lock
+            if read_manifest(folder) is not None:
+                raise in_use(folder)
+        else:
             sweep_out(folder, before)
         manifest = work.write(folder)
         while work.searches:  # each round finishes some, and may let others begin

@@ -38,7 +38,8 @@ def verify(
     Every shard's hash, steps, plans and scores are checked. Each ensemble's first and last shards
     are also drawn again, or with `replay_all` every one, which costs as much as the run did.
     """
-    results, rows, faults = Results(out), [], []
+    results, rows = Results(out), []
+    faults: list[str] = []
     manifest = results.manifest
     records = [manifest.ensemble(name) for name in results.names(ensemble)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:  # kernels, Arrow and DuckDB free the GIL
@@ -48,6 +49,9 @@ def verify(
             hulls = any(record.settings["scores"] for record in own)
             settings = StateSettings(**stored.settings)
             ready = ReadyState(name, settings, stored.inputs, state, state, hulls)
+            if ready.record.folder == stored.folder:  # or its scores are of other definitions
+                named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
+                faults += filter(None, map(_fault, named))
             for record in own:
                 try:
                     audit = _Verifying(results.out, record, ready, replay_all)
@@ -141,12 +145,7 @@ class _Verifying:
         if self._rescores:
             tables |= job.ready.scorer.score(spells, shard.last_step, job.hulls, job.base)
         for table, expected in tables.items():
-            folder = self._folder / self._ledger.scores / table
-            found = folder.read_table(shard.file)
-            if expected is not None and (column := _differing_column(found, expected)):
-                raise StoreError(
-                    f"{folder}/{shard.file} has other values of {column} than its plans."
-                )
+            _check_scores(self._folder / self._ledger.scores / table, shard.file, expected)
 
     def _replays(self, shard: Shard, stored: Spells) -> bool:
         """Another release may pause sooner, so the steps that both have are compared."""
@@ -158,6 +157,17 @@ class _Verifying:
         steps, district, offset, runs = stored
         same = steps[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]]
         return all(map(np.array_equal, drawn, same))
+
+
+def _check_named(out: Folder, ready: ReadyState, plan: str) -> None:
+    for table, expected in ready.scorer.score_plan(ready.state.plans[plan]).items():
+        _check_scores(out / ready.record.plans[plan].folder, f"{table}.parquet", expected)
+
+
+def _check_scores(folder: Folder, name: str, expected: pa.Table | None) -> None:
+    found = folder.read_table(name)
+    if expected is not None and (column := _differing_column(found, expected)):
+        raise StoreError(f"{folder}/{name} has other values of {column} than its plans.")
 
 
 def _differing_column(found: pa.Table, expected: pa.Table) -> str | None:

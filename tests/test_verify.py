@@ -66,12 +66,15 @@ def test_a_chain_is_not_extended_from_an_altered_shard(study, out):
         run(study, out)
 
 
-def test_scores_are_recomputed(out):
-    (path,) = out.glob(f"ensembles/*/scores-*/outcomes/{SHARD}")
+@pytest.mark.parametrize(
+    "pattern", [f"ensembles/*/scores-*/outcomes/{SHARD}", "states/*/plans/*/outcomes.parquet"]
+)
+def test_scores_are_recomputed(out, pattern):
+    (path,) = out.glob(pattern)
     table = pq.ParquetFile(path).read()
     column = table.column_names.index("efficiency_gap")
     pq.write_table(table.set_column(column, "efficiency_gap", pc.add(table[column], 1e-9)), path)
-    with pytest.raises(StoreError, match=f"{SHARD} has other values of efficiency_gap"):
+    with pytest.raises(StoreError, match=f"{path.name} has other values of efficiency_gap"):
         manymaps.verify(out)
 
 
