@@ -83,6 +83,8 @@ class Running:
                 break
         if self.failure is None and self._is_whole() and self.ledger.status != "complete":
             self._commit(status="complete", error=None)
+        if self._to.folder.is_local:  # a worker that died in mid-write has left a partial file
+            sweep_ensemble(self._to.folder, self.ledger, self._to.folder.sizes())
 
     def _is_whole(self) -> bool:
         settings = self.job.ensemble.settings

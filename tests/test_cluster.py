@@ -183,6 +183,7 @@ def test_a_node_that_does_not_share_out_is_caught_before_sampling(cluster, study
     assert not list(out.iterdir())  # as the nodes see it
 
 
+@pytest.mark.long  # waits for Ray to give the node up
 def test_a_node_is_lost_while_writing_to_s3(s3, cluster, study, tmp_path):
     """Last, since the cluster stays a node short."""
     study["ensembles"]["e"]["steps"] = 3000

@@ -38,7 +38,7 @@ def assert_as_undisturbed(out):
 
 def is_alive(process, title=""):
     with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE and title in process.cmdline()[0]
+        return process.status() != psutil.STATUS_ZOMBIE and title in "".join(process.cmdline()[:1])
     return False
 
 
