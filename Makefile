@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/manymaps demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long

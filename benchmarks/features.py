@@ -142,21 +142,12 @@ def _times(state: dict[str, Any], districts: int, steps: int, by_command: bool) 
 
 def features() -> None:
     with scratch() as folder:
-        columns = {
-            f"{name}: {2 * steps:,} plans": [
-                _times(state, districts, steps, by) for by in (True, False)
-            ]
-            for name, state, districts, steps in _inputs(folder)
-        }
-    row = table("Seconds by command / from Python", "", *columns)
-    for feature in next(iter(columns.values()))[0]:
-        row(
-            feature,
-            *(
-                f"{command[feature]:.1f} / {python[feature]:.1f}"
-                for command, python in columns.values()
-            ),
-        )
+        for name, state, districts, steps in _inputs(folder):
+            title = f"{name}: {districts} districts, {2 * steps:,} plans"
+            row = table(title, "wall seconds", "by command", "from Python")
+            command, python = (_times(state, districts, steps, by) for by in (True, False))
+            for feature in command:
+                row(feature, command[feature], python[feature])
 
 
 def latency() -> None:

@@ -96,7 +96,7 @@ def import_plans(
             folder.delete(job.record.folder)
             raise
         ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
-        record = new_record(ensemble)
+        record = new_record(ensemble, None)
         write_ledger(folder, record, ledger)
         Work(checked, {state: ready}, [Job(ensemble, ready, None, None, record)], [], before).write(
             folder

@@ -18,7 +18,7 @@ from manymaps.store.records import EnsembleRecord, Ledger, library_versions, wri
 from manymaps.store.shards import column_types, write_base
 
 
-def new_record(ensemble: Ensemble) -> EnsembleRecord:
+def new_record(ensemble: Ensemble, sampler: Sampler | None) -> EnsembleRecord:
     return EnsembleRecord(
         name=ensemble.name,
         table=ensemble.table,
@@ -26,6 +26,7 @@ def new_record(ensemble: Ensemble) -> EnsembleRecord:
         settings=ensemble.settings.recorded(),
         stream_version=STREAM_VERSION,
         versions=library_versions(),
+        dependencies=sampler.dependencies() if sampler else {},
     )
 
 
@@ -41,7 +42,7 @@ class Job:
     @cached_property
     def record(self) -> EnsembleRecord:
         if self.before is None:
-            return new_record(self.ensemble)
+            return new_record(self.ensemble, self.sampler)
         update = {"name": self.ensemble.name, "settings": self.ensemble.settings.recorded()}
         return self.before.model_copy(update=update)
 

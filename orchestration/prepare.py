@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -67,6 +68,7 @@ class Work:
             id=before.id,
             versions=library_versions(),
             study={self.study.name: self.study.text},
+            earlier_studies=before.earlier_studies + [before.study] * self._drops_some(before),
             states=before.states | {name: ready.record for name, ready in self.states.items()},
             ensembles=list({record.folder: record for record in records}.values()),
             searches=before.searches,
@@ -78,6 +80,15 @@ class Work:
         for folder in dropped:
             out.delete(folder)
         return manifest
+
+    def _drops_some(self, before: Manifest) -> bool:
+        """Whether the last study is now the only one to say how some stored plans were drawn."""
+        if before.study in ({}, {self.study.name: self.study.text}, *before.earlier_studies):
+            return False
+        folders = {job.record.folder for job in self.jobs if job.sampler}
+        drawn = {each.folder for each in before.ensembles if each.settings["method"] != "imported"}
+        searches = {each.name for each in before.searches} - {e.name for e in self.study.searches}
+        return bool(drawn - folders - self.unbegun or searches)
 
 
 def prepare(study: Study, out: Folder | None = None, before: Manifest | None = None) -> Work:
@@ -97,12 +108,13 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
             searches.append(Sampler(search, ready.state, ready.graph))
             searches[-1].check(draw_a_start=True)
         else:
-            _refuse_changes(search, was, ready, set())
+            _refuse_changes(search, was, set())
+            _refuse_other_inputs(Sampler(search, ready.state, ready.graph), was)
     for ensemble, was in _matched(study.ensembles, known.ensembles, states, unbegun):
         ready = states[ensemble.settings.state]
         sampler = Sampler(ensemble, ready.state, ready.graph)
         if out and was:
-            sampler = _continuing(out, sampler, was, ready)
+            sampler = _continuing(out, sampler, was)
         jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
         jobs[-1].check()
         if out and not was and (out / ensemble.folder).has(LEDGER):
@@ -140,7 +152,7 @@ def study_state(study: Study, name: str, out: Folder | None, before: Manifest | 
     ready = ready_state(name, study.states[name], study.folder, hulls, old)
     check_tally_names(ready.state)
     for repair in ready.state.repairs if ready.state is not ready.before else ():
-        log.info("%s: %s", name, repair)
+        log.info("%s: %s", name, textwrap.shorten(repair, 300))  # the manifest has it whole
     found = [record for record in known.searches if record.settings["state"] == name]
     return ready.with_plans({record.name: best_plan(out, record) for record in found if out})
 
@@ -166,14 +178,14 @@ def _matched(
     ready = [
         completed(e, states[e.settings.state].state) for e in ensembles if not _waits(e, states)
     ]
-    seeds = {record.table: record.settings["seed"] for record in records}
+    seeds = {r.table: r.settings["seed"] for r in records if r.settings["seed"] is not None}
     records = [record for record in records if record.folder not in unbegun]
     stored, folders = {record.folder: record for record in records}, {each.folder for each in ready}
     left = {record.name: record for record in records if record.folder not in folders}
     matched = []
     for ensemble in ready:
         if other := left.get(ensemble.name):
-            _refuse_changes(ensemble, other, states[ensemble.settings.state], MAY_CHANGE | {"seed"})
+            _refuse_changes(ensemble, other, MAY_CHANGE | {"seed"})
             raise _changed(ensemble, f'they are of the table "{other.table}"')
         was = stored.get(ensemble.folder)
         if ensemble.settings.seed is None:
@@ -190,35 +202,30 @@ def _changed(ensemble: Ensemble, difference: str) -> InputError:
     )
 
 
-def _refuse_changes(
-    ensemble: Ensemble, record: EnsembleRecord, ready: ReadyState, may_change: set[str]
-) -> None:
+def _refuse_changes(ensemble: Ensemble, record: EnsembleRecord, may_change: set[str]) -> None:
     was, now = type(ensemble.settings)(**record.settings).recorded(), ensemble.settings.recorded()
     for key in now:
-        if key not in may_change and was[key] != now[key]:
+        if key not in may_change and repr(was[key]) != repr(now[key]):  # order matters too
             raise _changed(ensemble, f"they were drawn with {key} = {was[key]!r}, not {now[key]!r}")
     if ensemble.kind == "search" and ensemble.name != record.name:
         raise _changed(ensemble, f'its plan is called "{record.name}"')
-    old = ready.before.plans if ready.before else {}
-    for name in set(ensemble.settings.named_plans()) & set(old):
-        if not np.array_equal(ready.state.plans[name].assignment, old[name].assignment):
-            raise _changed(ensemble, f'the plan "{name}" that they came from has changed')
 
 
-def _continuing(
-    out: Folder, sampler: Sampler, record: EnsembleRecord, ready: ReadyState
-) -> Sampler:
+def _refuse_other_inputs(sampler: Sampler, record: EnsembleRecord) -> None:
+    for what, now in sampler.dependencies().items():
+        if record.dependencies.get(what, now) != now:
+            raise _changed(sampler.ensemble, f"{what} has changed")
+
+
+def _continuing(out: Folder, sampler: Sampler, record: EnsembleRecord) -> Sampler:
     """Refuse whatever would have given other plans. Asking for fewer plans removes none."""
     ensemble, now = sampler.ensemble, sampler.ensemble.settings
-    _refuse_changes(ensemble, record, ready, MAY_CHANGE)
+    _refuse_changes(ensemble, record, MAY_CHANGE)
+    _refuse_other_inputs(sampler, record)
     weights = (out / record.folder).read_table("weights.parquet")["weight"].to_numpy()
-    if ready.before is not None and ready.state.graph is not ready.before.graph:
-        # Lengths may differ in their last digits between machines.
-        if not np.allclose(sampler.weights, weights, rtol=1e-6, atol=1e-9 * weights.max()):
-            raise _changed(ensemble, "the changed input gives their edges other weights")
-        earlier = replace(sampler, state=ready.before)
-        if now.rules and not earlier.law.rules.judges_like(sampler.law.rules):
-            raise _changed(ensemble, "the changed input alters what their rules measure")
+    # Lengths may differ in their last digits between machines.
+    if not np.allclose(sampler.weights, weights, rtol=1e-6, atol=1e-9 * weights.max()):
+        raise _changed(ensemble, "its edges now have other weights")
 
     # The settings on record describe the stored plans, so they never fall below them.
     ledger = read_ledger(out, record)

@@ -1,6 +1,7 @@
 """The progress display, on stderr."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 LOG_EVERY = 30  # seconds between lines, where stderr is not a terminal
+RECENT = 200  # results over which the rate is taken
 
 
 @contextmanager
@@ -26,7 +28,8 @@ def progress_display(
         refresh_per_second=2,
         disable=not console.is_terminal,
     )
-    began = printed = time.monotonic()
+    printed = time.monotonic()
+    marks = deque([(printed, 0)], maxlen=RECENT)
     line = f"0 of {total:,} steps"
     task = bar.add_task(line, total=total)
 
@@ -35,7 +38,10 @@ def progress_display(
         taken, left = map(sum, zip(*steps(), strict=True))
         now, done = time.monotonic(), taken - earlier
         if done > 0:
-            rate = done / (now - began)
+            # The first results wait for start-up and compilation, so the rate soon leaves them out.
+            marks.append((now, done))
+            then, by_then = marks[min(len(marks) // 4, 2)]
+            rate = max(done - by_then, 1) / max(now - then, 1e-3)
             remaining = timedelta(seconds=round(left / rate))
             line = f"{done:,} of {done + left:,} steps, {rate:,.0f} steps/s, {remaining} left"
             bar.update(task, completed=done, total=done + left, description=line)

@@ -25,6 +25,7 @@ from manymaps.sampler.reversible import Reversible
 from manymaps.sampler.swap import Swap
 from manymaps.sampler.wilson import MAX_RANGE
 from manymaps.scoring.weights import edge_weights
+from manymaps.store.folder import digest
 
 
 def completed(ensemble: Ensemble, state: State) -> Ensemble:
@@ -123,6 +124,21 @@ class Sampler:
             weighted=varies,
             cut=self._surcharged[1] if settings.surcharge else CutRule(settings.cut == "weakest"),
         )
+
+    def dependencies(self) -> dict[str, str]:
+        """A digest of each thing that its plans depend on, besides the settings, graph and λ."""
+        settings = self.ensemble.settings
+        arrays = {
+            f'the plan "{name}" that they came from': [self.state.plans[name].assignment]
+            for name in settings.named_plans()
+        }
+        if settings.rules:
+            rules = self.law.rules
+            measured = [rules.measures, rules.terms.prefix, rules.terms.edge, *rules.terms.counties]
+            arrays["what their rules measure"] = [*measured, rules.frozen]
+        if settings.surcharge:
+            arrays["a region of their surcharge"] = [self._surcharged[1].preference]
+        return {what: digest(*(a.tobytes() for a in each)) for what, each in arrays.items()}
 
     def start(self, chain: int) -> Array | None:
         """The chain's named start plan; None for a random one."""

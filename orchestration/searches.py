@@ -60,7 +60,7 @@ class Searching:
         winner = int(np.argmax([merits[-1][1] for merits in self._merits]))
         plan = np.asarray(self._at[winner].best)
         plan = plan if self.sampler.base is None else plan[self.sampler.base]
-        record = new_record(self.sampler.ensemble)
+        record = new_record(self.sampler.ensemble, self.sampler)
         write_assignments(out / record.folder, BEST, one_plan(plan))
         sign = 1 if record.settings["maximize"] else -1
         progress = [[(steps, sign * merit) for steps, merit in chain] for chain in self._merits]

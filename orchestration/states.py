@@ -102,7 +102,8 @@ def ready_state(
 ) -> ReadyState:
     inputs = input_hashes(settings, folder)
     old = None if before is None else stored_states.read_state(*before)
-    if before and old and (before[1].inputs, before[1].settings) == (inputs, settings.model_dump()):
+    now = repr((inputs, settings.model_dump()))  # as text, since the order of parties matters
+    if before and old and repr((before[1].inputs, before[1].settings)) == now:
         return ReadyState(name, settings, inputs, old, old, hulls)
     state = read_state(settings, folder)
     if old is not None:
@@ -151,7 +152,7 @@ def _in_stored_order(name: str, state: State, old: State) -> State:
         graph = graph.take(order)
         if not np.array_equal(graph.edges, old.graph.edges):
             difference = "its units have other neighbours"
-        elif (changed := graph.population != old.graph.population).any():
+        elif (changed := np.nan_to_num(graph.population - old.graph.population) != 0).any():
             difference = f"the population differs for {graph.name_units(changed)}"
     if difference:
         raise InputError(

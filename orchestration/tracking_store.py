@@ -51,6 +51,7 @@ def open_experiment(uri: str) -> tuple[Any, str]:
 
     database = _database(uri)
     if database is not None:
+        _forget_connections(uri)
         follow_move(database)
     client = MlflowClient(uri)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "manymaps")
@@ -59,6 +60,16 @@ def open_experiment(uri: str) -> tuple[Any, str]:
     # MLflow would put a database's artifacts in the current folder.
     artifacts = None if database is None else database.with_name(ARTIFACTS).as_uri()
     return client, client.create_experiment(name, artifacts)
+
+
+def _forget_connections(uri: str) -> None:
+    """MLflow keeps them for the life of the process, even if OUT is deleted and made again."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from mlflow.tracking._tracking_service.registry import TrackingStoreRegistry
+
+    if engine := SqlAlchemyStore._engine_map.pop(uri, None):
+        engine.dispose()
+        TrackingStoreRegistry._get_store_with_resolved_uri.cache_clear()
 
 
 def _database(uri: str) -> Path | None:

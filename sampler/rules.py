@@ -52,12 +52,6 @@ class Rules(NamedTuple):
     burst: int = 0  # a search returns to its best plan after so many steps; 0 for never
     accept_worse: float = 1.0
 
-    def judges_like(self, other: "Rules") -> bool:
-        mine, theirs = (
-            (r.measures, r.terms.prefix, r.terms.edge, *r.terms.counties) for r in (self, other)
-        )
-        return all(np.array_equal(a, b) for a, b in zip(mine, theirs, strict=True))
-
 
 class Judge(NamedTuple):
     rules: Rules

@@ -43,6 +43,7 @@ class EnsembleRecord(BaseModel):
     settings: dict[str, Any]
     stream_version: int
     versions: dict[str, str]  # of the libraries that began it
+    dependencies: dict[str, str] = {}  # digests of the inputs that its plans depend on
 
 
 class SearchRecord(EnsembleRecord):
@@ -57,6 +58,7 @@ class Manifest(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     versions: dict[str, str] = {}  # of the libraries in the latest run
     study: dict[str, str] = {}  # the latest run's study file: its name and text
+    earlier_studies: list[dict[str, str]] = []  # kept while OUT has plans that it does not name
     states: dict[str, StateRecord] = {}
     ensembles: list[EnsembleRecord] = []
     searches: list[SearchRecord] = []

@@ -139,3 +139,44 @@ def test_max_steps_extends_until_convergence_or_the_limit(study, tmp_path, monke
         run(study, tmp_path / "c", segment_steps=30)
     assert fingerprint(run(study, tmp_path / "c"), "plans") == fingerprint(results, "plans")
     assert manymaps.verify(tmp_path / "c")["status"][0] == "complete"
+
+
+def test_swapping_an_elections_parties_takes_effect_at_once(study, tmp_path):
+    query = "SELECT avg(efficiency_gap) FROM outcomes"
+    before = run(study, tmp_path).sql(query).iloc[0, 0]
+    study["states"]["S"]["elections"]["E"] = {"gold": "gold", "blue": "blue"}
+    assert run(study, tmp_path).sql(query).iloc[0, 0] == pytest.approx(-before) != 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "change", "message"),
+    [
+        (
+            {"start": "enacted"},
+            {"plans": {"enacted": "other"}},
+            '"enacted" that they came from has',
+        ),
+        ({"weights": "county"}, {"county": "enacted"}, "other weights"),
+        ({"rules": {"max_split_counties": 30}}, {"county": "enacted"}, "their rules measure has"),
+    ],
+)
+def test_an_input_cannot_change_while_an_ensemble_is_out_of_the_study(
+    study, synthetic, tmp_path, settings, change, message
+):
+    synthetic.assign(other=5 - synthetic.enacted).to_parquet(tmp_path / "state.parquet")
+    study["states"]["S"]["file"] = str(tmp_path / "state.parquet")
+    plain = study["ensembles"]["e"] | {"tolerance": 0.2}
+    run(study | {"ensembles": {"e": plain | settings}}, tmp_path / "out")
+    study["states"]["S"] |= change
+    (earlier,) = run(study | {"ensembles": {"f": plain}}, tmp_path / "out").manifest.earlier_studies
+    assert '"e"' in earlier["study.json"]
+    with pytest.raises(InputError, match=message):
+        run(study | {"ensembles": {"e": plain | settings | {"steps": 400}}}, tmp_path / "out")
+
+
+def test_the_order_of_a_surcharge_cannot_change(study, tmp_path):
+    study["ensembles"]["e"] |= {"cut": "weakest", "surcharge": {"county": 0.5, "enacted": 0.5}}
+    run(study, tmp_path)
+    study["ensembles"]["e"] |= {"surcharge": {"enacted": 0.5, "county": 0.5}, "steps": 400}
+    with pytest.raises(InputError, match="drawn with surcharge"):
+        run(study, tmp_path)

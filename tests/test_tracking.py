@@ -1,5 +1,6 @@
 """MLflow, on a real SQLite store."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,12 @@ def test_a_server_is_told_the_truth_and_filled_in_after_an_outage(
     assert SECRET not in caplog.text
     results.report()
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and SECRET.encode() in p.read_bytes()]
+
+
+def test_out_can_be_deleted_and_made_again_in_one_process(study, tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    run(study, tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    run(study, tmp_path / "out")
+    _, runs = runs_in(f"sqlite:///{shutil.copy(tmp_path / 'out/mlflow.db', tmp_path / 'copy.db')}")
+    assert runs["e"].info.status == "FINISHED"

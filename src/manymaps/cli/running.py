@@ -44,10 +44,14 @@ def run(
 
 def _run(study: Any, out: str, **options: Any) -> None:
     try:
-        manymaps.run(study, out, **options)
+        results = manymaps.run(study, out, **options)
     except KeyboardInterrupt:
         raise manymaps.RunError("interrupted. The same command will go on from here.") from None
-    status(out)
+    manifest = results.manifest
+    for search in manifest.searches:
+        print(f'Search "{search.name}" found a plan that scores {search.best:g}.')
+    if manifest.ensembles:
+        status(out)
 
 
 @app.command()
