@@ -4,24 +4,32 @@ import statistics
 from typing import Any
 
 from peers import Frcw, gerrychain_rate, gerrychain_swap_rate
-from timing import DATA, VOTES, bench_state, run_cost, study_of, table, with_steps
+from timing import DATA, VOTES, bench_state, run_cost, scratch, study_of, table, with_steps
+
+import manymaps
 
 # Enough for some seconds, by state and district count, at 5%.
 STEPS = {
     "NC": {13: 300_000, 50: 600_000, 120: 900_000},
     "PA": {13: 100_000, 50: 250_000, 120: 400_000},
 }
+# Start-up is the cost of a run just long enough to fill the subsample of its closing verdict.
+SHORT = 8000
 FRCW_WITHOUT_BINARY = 100  # times GerryChain
 
 
-def start_up(study: dict[str, Any]) -> float:
-    return statistics.median(run_cost(with_steps(study, 1))[0].cpu for _ in range(3))
+def _compile(study: dict[str, Any]) -> None:
+    """So that neither timed run pays for it."""
+    with scratch() as folder:
+        manymaps.run(with_steps(study, 200), folder / "out", in_process=True, progress=False)
 
 
-def rate(study: dict[str, Any], steps: int, base: float) -> tuple[float, float]:
+def rate(study: dict[str, Any], steps: int) -> tuple[float, float]:
     """Steps per CPU second, and bytes of assignments per plan."""
+    _compile(study)
+    base = run_cost(with_steps(study, SHORT))[0].cpu
     cost, stored = run_cost(with_steps(study, steps))
-    return steps / (cost.cpu - base), stored / steps
+    return (steps - SHORT) / (cost.cpu - base), stored / steps
 
 
 def from_plan(name: str, districts: int, percent: int, **settings: Any) -> dict[str, Any]:
@@ -44,13 +52,12 @@ def recom(frcw: Frcw | None) -> None:
     )
     ratios = []
     for name, cases in STEPS.items():
-        base, file = start_up(from_plan(name, 13, 5)), DATA / f"bench/{name}.json"
+        file = DATA / f"bench/{name}.json"
         for districts, most in cases.items():
             for percent, steps in ((5, most), (1, most // 2)):
                 start = f"k{districts}_t{percent}"
-                ours, size = rate(
-                    from_plan(name, districts, percent, trees_per_pair=1), steps, base
-                )
+                study = from_plan(name, districts, percent, trees_per_pair=1)
+                ours, size = rate(study, steps)
                 chain = gerrychain_rate(file, start, percent / 100, seconds=2)
                 peer = (
                     frcw.rate(file, start, percent / 100, steps // 20)
@@ -75,9 +82,9 @@ def recom(frcw: Frcw | None) -> None:
 
 def methods(frcw: Frcw | None) -> None:
     row = table("Other chains", "chain", "manymaps", "peer", "its rate", "ratio")
-    file, base = DATA / "bench/NC.json", start_up(from_plan("NC", 13, 5))
+    file = DATA / "bench/NC.json"
     ours, peer = (
-        rate(from_plan("NC", 13, 5), 300_000, base)[0],
+        rate(from_plan("NC", 13, 5), 300_000)[0],
         gerrychain_rate(file, "k13_t5", 0.05, 5),
     )
     row("default ReCom", ours, "GerryChain", peer, ours / peer)
@@ -97,7 +104,7 @@ def methods(frcw: Frcw | None) -> None:
             ["reversible", "-M", "30", "--batch-size", "32"],
         ),
     ):
-        ours = rate(from_plan("NC", 13, 5, **settings), steps, base)[0]
+        ours = rate(from_plan("NC", 13, 5, **settings), steps)[0]
         theirs = frcw.rate(file, "k13_t5", 0.05, steps // 10, *variant) if frcw else None
         row(label, ours, "frcw", theirs, ours / theirs if theirs else None)
 
@@ -105,11 +112,11 @@ def methods(frcw: Frcw | None) -> None:
     house = {"file": str(file), "plans": {"p": "E_S_ID"}}
     house["elections"] = {"E": dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))}
     swap = study_of(house, method="swap", nest=3, start="p")
-    base, peer = start_up(swap), gerrychain_swap_rate(file, "E_S_ID")
-    row("Swap, Ohio", ours := rate(swap, 10_000_000, base)[0], "GerryChain", peer, ours / peer)
+    peer = gerrychain_swap_rate(file, "E_S_ID")
+    row("Swap, Ohio", ours := rate(swap, 10_000_000)[0], "GerryChain", peer, ours / peer)
     row(
         "exact, Ohio",
-        rate(study_of(house, method="exact", nest=3), 200_000, base)[0],
+        rate(study_of(house, method="exact", nest=3), 200_000)[0],
         None,
         None,
         None,
