@@ -29,7 +29,11 @@ def bad_plans(synthetic, tmp_path):
 @pytest.mark.parametrize(
     ("state", "ensemble", "message"),
     [
-        ({"population": "populaton"}, {}, 'no column "populaton".\n  Did you mean "population"?'),
+        (
+            {"population": "populaton"},
+            {},
+            'no column "populaton" in plans.parquet.\n  Did you mean "population"?',
+        ),
         ({}, {"tolerence": 0.1}, 'unknown key "tolerence". Did you mean "tolerance"?'),
         ({}, {"tolerance": 5}, "For 5%, write 0.05."),
         (
