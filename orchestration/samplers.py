@@ -134,8 +134,11 @@ class Sampler:
         }
         if settings.rules:
             rules = self.law.rules
-            measured = [rules.measures, rules.terms.prefix, rules.terms.edge, *rules.terms.counties]
-            arrays["what their rules measure"] = [*measured, rules.frozen]
+            arrays["what their rules measure"] = [
+                rules.measures,
+                *rules.terms.inputs(),
+                rules.frozen,
+            ]
         if settings.surcharge:
             arrays["a region of their surcharge"] = [self._surcharged[1].preference]
         return {what: digest(*(a.tobytes() for a in each)) for what, each in arrays.items()}

@@ -51,7 +51,7 @@ class ReadyState:
     def scores_digest(self) -> str:
         """Of all that the scores of a plan depend on."""
         scorer, sha = self.scorer, hashlib.sha256()
-        for array in (scorer.terms.prefix, scorer.terms.edge, *scorer.terms.counties):
+        for array in scorer.terms.inputs():
             sha.update(array.tobytes())
         return digest(
             sha.hexdigest(), scorer.sums, scorer.tallies, scorer.elections, definitions_digest()

@@ -18,7 +18,7 @@ from manymaps.sampler.streams import stream_key
 
 # A stretch ends after about a second's work, or when its log is full. Neither changes a plan.
 EFFORT = 60_000_000
-LOG_ROWS, LOG_RUNS = 120_000, 6_000_000
+LOG_ROWS, LOG_RUNS = 240_000, 6_000_000
 # A chain that has never moved is called frozen after so many steps, or a thousandth of them if it
 # ends there. Chains that stay on a rejection are given longer.
 PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000

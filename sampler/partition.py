@@ -7,6 +7,7 @@ import numpy as np
 from manymaps.jit import Array, kernel, u32, u64
 
 END = 0xFFFFFFFF
+CHUNK = 64
 
 
 class Partition(NamedTuple):
@@ -73,3 +74,16 @@ def write_runs(plan: Partition, district: int, runs: Array, at: int) -> int:
         runs[at], runs[at + u64(1)] = run, plan.run_stop[run]
         at, run = at + u64(2), plan.next_run[run]
     return at
+
+
+@kernel
+def list_range(start: int, stop: int, numbers: Array, at: int) -> int:
+    """Write start to stop - 1 from `at` on, and up to CHUNK more; return where the range ends.
+
+    Runs are short and uneven, so a loop over one mispredicts its end. Whole chunks seldom do, and
+    give a list that one long loop can take.
+    """
+    length = u64(stop) - u64(start)
+    for i in range((length | u64(CHUNK - 1)) + u64(1)):
+        numbers[at + i] = start + i
+    return at + length

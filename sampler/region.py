@@ -6,7 +6,7 @@ import numpy as np
 
 from manymaps.jit import Array, kernel, u32, u64
 from manymaps.sampler.graph import Graph
-from manymaps.sampler.partition import END, Partition, mark_redrawn, prepend_run
+from manymaps.sampler.partition import CHUNK, END, Partition, list_range, mark_redrawn, prepend_run
 
 
 class Region(NamedTuple):
@@ -31,7 +31,7 @@ def empty_region(graph: Graph) -> Region:
     units, edges = len(graph.population), len(graph.tail) + 1
     return Region(
         size=np.zeros(3, np.int64),
-        unit=np.empty(units, np.uint32),
+        unit=np.empty(units + CHUNK, np.uint32),
         population=np.empty(units, np.int64),
         side=np.empty(units, np.uint8),
         was=np.empty(units, np.uint8),
@@ -50,12 +50,12 @@ def merge(graph: Graph, plan: Partition, a: int, b: int, region: Region) -> None
     bounds = _merge_runs(plan, a, b, runs)
     nodes, total = u64(0), 0
     for run in range(u64(0), bounds, u64(2)):
-        for unit in range(u64(runs[run]), u64(runs[run + u64(1)])):
-            node[unit] = nodes
-            region.unit[nodes] = unit
-            region.population[nodes] = graph.population[unit]
-            total += graph.population[unit]
-            nodes += u64(1)
+        nodes = list_range(runs[run], runs[run + u64(1)], region.unit, nodes)
+    for v in range(nodes):
+        unit = region.unit[v]
+        node[unit] = v
+        region.population[v] = population = graph.population[unit]
+        total += population
     edges = u64(0)
     for run in range(u64(0), bounds, u64(2)):
         first, stop = graph.first_edge[runs[run]], graph.first_edge[runs[run + u64(1)]]

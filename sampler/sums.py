@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manymaps.jit import Array, frozen, kernel, u32, u64
+from manymaps.sampler.partition import CHUNK, list_range
 from manymaps.sampler.spells import Spells
 
 COUNTY_SUMS = ("counties", "whole_counties", "county_fragments")
@@ -17,9 +18,8 @@ class Counties(NamedTuple):
     """A strand is a stretch of consecutive units that are neighbours in one county."""
 
     size: Array  # by county, in units; empty without counties
-    strand: Array  # by unit
-    strand_start: Array  # by strand, and one more
-    strand_county: Array
+    county: Array  # by unit
+    strand: Array
     first_edge: Array  # by unit: its other edges within its county, which join strands
     tail: Array
     head: Array
@@ -29,18 +29,24 @@ class Terms(NamedTuple):
     """What is summed. A district's sums are its unit columns, its edge columns, COUNTY_SUMS."""
 
     prefix: Array  # [unit, column]: the sum over earlier units
-    edge: Array  # [column, edge]
+    edge: Array  # [edge, column]
     first_edge: Array
     head: Array
     counties: Counties
+
+    def inputs(self) -> list[Array]:
+        """What sums depend on, besides the graph. Stored digests rest on these very bytes."""
+        return [self.prefix, self.edge, self.counties.county]
 
 
 class Scratch(NamedTuple):
     piece: Array  # by unit
     pieces: Array  # one number: how many there have ever been
+    units: Array
     edges: Array
+    joins: Array
     parent: Array  # by piece
-    piece_county: Array
+    piece_start: Array  # in `units`
     held: Array  # by county
 
 
@@ -60,7 +66,7 @@ def make_terms(edges: Array, by_unit: Array, by_edge: Array, county: Array | Non
     prefix = np.pad(np.vstack([by_unit, net]).cumsum(axis=1), ((0, 0), (1, 0)))
     return Terms(
         frozen(prefix.T, np.int64),
-        frozen(by_edge, np.int64),
+        frozen(by_edge.T, np.int64),
         frozen(np.searchsorted(tail, np.arange(units + 1)), np.uint32),
         frozen(head, np.uint32),
         _counties(edges, county),
@@ -76,9 +82,8 @@ def _counties(edges: Array, county: Array | None) -> Counties:
     joins = head != tail + 1
     arrays = (
         np.bincount(county),
-        np.cumsum(starts) - 1,
-        np.r_[np.flatnonzero(starts), len(county)],
-        county[starts],
+        county,
+        np.cumsum(starts),
         np.searchsorted(tail[joins], np.arange(len(county) + 1)),
         tail[joins],
         head[joins],
@@ -91,9 +96,11 @@ def empty_scratch(terms: Terms) -> Scratch:
     return Scratch(
         piece=np.zeros(units, np.uint64),
         pieces=np.zeros(1, np.uint64),
-        edges=np.empty(len(terms.head) + 1, np.uint64),
+        units=np.empty(units + CHUNK, np.uint32),
+        edges=np.empty(len(terms.head) + CHUNK, np.uint32),
+        joins=np.empty(len(terms.head) + 1, np.uint64),
         parent=np.empty(units, np.uint32),
-        piece_county=np.empty(units, np.uint32),
+        piece_start=np.empty(units, np.uint32),
         held=np.zeros(len(terms.counties.size), np.uint32),
     )
 
@@ -128,68 +135,78 @@ def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> N
         sums[column] += total
 
     # Pieces are numbered on from the last district's, so that no marks need clearing.
-    before = scratch.pieces[0]
+    before, units = scratch.pieces[0], u64(0)
+    for run in range(u64(0), bounds, u64(2)):
+        units = list_range(u32(runs[run]), u32(runs[run + u64(1)]), scratch.units, units)
     if len(terms.counties.size):
-        _county_sums(terms.counties, runs, scratch, sums[columns:])
+        _county_sums(terms.counties, runs, units, scratch, sums[columns:])
     else:
         scratch.pieces[0] += u64(1)
-        for run in range(u64(0), bounds, u64(2)):
-            for unit in range(u64(runs[run]), u64(runs[run + u64(1)])):
-                piece[unit] = before + u64(1)
+        for i in range(units):
+            piece[scratch.units[i]] = before + u64(1)
 
     leaving = u64(0)
-    for run in range(u64(0), bounds, u64(2)):
-        first, stop = terms.first_edge[u32(runs[run])], terms.first_edge[u32(runs[run + u64(1)])]
-        for edge in range(u64(first), u64(stop)):
-            scratch.edges[leaving] = edge
-            leaving += u64(piece[terms.head[edge]] <= before)
-    for column in range(u64(len(terms.edge))):
+    for i in range(_list_edges(terms.first_edge, runs, scratch.edges)):
+        scratch.edges[leaving] = edge = scratch.edges[i]
+        leaving += u64(piece[terms.head[edge]] <= before)
+    edge_columns = u64(terms.edge.shape[1])
+    for column in range(edge_columns):
         total = 0
         for i in range(leaving):
-            total += terms.edge[column, scratch.edges[i]]
-        sums[columns - u64(len(terms.edge)) + column] += 2 * total
+            total += terms.edge[scratch.edges[i], column]
+        sums[columns - edge_columns + column] += 2 * total
 
 
 @kernel
-def _county_sums(counties: Counties, runs: Array, scratch: Scratch, sums: Array) -> None:
+def _list_edges(first_edge: Array, runs: Array, edges: Array) -> int:
+    """Those whose tail is in the runs; return how many."""
+    count = u64(0)
+    for run in range(u64(0), u64(len(runs)), u64(2)):
+        first, stop = first_edge[u32(runs[run])], first_edge[u32(runs[run + u64(1)])]
+        count = list_range(first, stop, edges, count)
+    return count
+
+
+@kernel
+def _county_sums(
+    counties: Counties, runs: Array, units: int, scratch: Scratch, sums: Array
+) -> None:
     """Count counties met, counties held whole, and fragments. Numbers each unit's piece.
 
     A piece is the part of a strand in one run. It is connected, so fragments are unions of pieces.
     """
-    piece, parent, held = scratch.piece, scratch.parent, scratch.held
-    base, pieces, met, whole = scratch.pieces[0] + u64(1), u64(0), 0, 0
-    for run in range(u64(0), u64(len(runs)), u64(2)):
-        start, stop = u64(runs[run]), u64(runs[run + u64(1)])
-        first = u64(counties.strand[start])
-        for unit in range(start, stop):
-            piece[unit] = base + pieces + counties.strand[unit] - first
-        for strand in range(first, counties.strand[stop - u64(1)] + u64(1)):
-            county = counties.strand_county[strand]
-            parent[pieces], scratch.piece_county[pieces] = pieces, county
-            pieces += u64(1)
-            units = min(stop, counties.strand_start[strand + u64(1)])
-            units -= max(start, counties.strand_start[strand])
-            met += held[county] == 0
-            held[county] += units
-            whole += held[county] == counties.size[county]
+    start, held = scratch.piece_start, scratch.held
+    before, pieces, previous, met, whole = scratch.pieces[0], u64(0), u64(0), 0, 0
+    for i in range(units):
+        unit = scratch.units[i]
+        mark = unit - i + counties.strand[unit]  # it grows with each new run or strand
+        start[pieces] = i
+        pieces += u64(mark != previous)
+        scratch.piece[unit], previous = before + pieces, mark
+    start[pieces] = units
     scratch.pieces[0] += pieces
     for each in range(pieces):
-        held[scratch.piece_county[each]] = 0
+        county = counties.county[scratch.units[start[each]]]
+        scratch.parent[each] = each
+        met += held[county] == 0
+        held[county] += start[each + u64(1)] - start[each]
+        whole += held[county] == counties.size[county]
+    for each in range(pieces):
+        held[counties.county[scratch.units[start[each]]]] = 0
     sums[0] += met
     sums[1] += whole
-    sums[2] += _fragments(counties, runs, scratch, base, pieces)
+    sums[2] += _fragments(counties, runs, scratch, before + u64(1), pieces)
 
 
 @kernel
 def _fragments(counties: Counties, runs: Array, scratch: Scratch, base: int, pieces: int) -> int:
-    piece, parent, joins = scratch.piece, scratch.parent, scratch.edges
+    piece, parent, joins = scratch.piece, scratch.parent, scratch.joins
     count = u64(0)
-    for run in range(u64(0), u64(len(runs)), u64(2)):
-        first = counties.first_edge[u32(runs[run])]
-        for edge in range(u64(first), u64(counties.first_edge[u32(runs[run + u64(1)])])):
-            a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
-            joins[count] = (a - base) << u64(32) | (b - base)
-            count += u64(b > a)
+    for i in range(_list_edges(counties.first_edge, runs, scratch.edges)):
+        edge = scratch.edges[i]
+        a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
+        joins[count] = (a - base) << u64(32) | (b - base)
+        count += u64(b > a)
     # Hanging each piece on any earlier neighbour joins nearly all, with no branch to mispredict.
     for i in range(count):
         parent[u32(joins[i])] = joins[i] >> u64(32)

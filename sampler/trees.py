@@ -17,6 +17,8 @@ EDGE_BITS = 24
 EDGE_MASK = (1 << EDGE_BITS) - 1
 # A node's links are its degree, then the sum of its neighbours. A leaf's sum is its parent.
 ONE_LINK = 1 << 44
+LANES = 8
+WAVE = 12  # leaves; with fewer, removing them together gains nothing
 
 
 class Tree(NamedTuple):
@@ -106,20 +108,25 @@ def _find_best(
 ) -> None:
     """Give each component the greatest key among its edges.
 
-    Consecutive edges share ends, and would wait on each other's stores. So it works on four
-    quarters of the list at once, which may overlap.
+    Consecutive edges share ends, and would wait on each other's stores. So it works on several
+    stretches of the list at once.
     """
-    best = tree.best
     for v in range(nodes):
-        best[v] = 0
-    quarter = (edges + u64(3)) >> u64(2)
-    for i in range(quarter):
-        for lane in range(4):
-            place = min(i + u64(lane) * quarter, edges - u64(1))
-            key = tree.key[place]
-            edge = place if in_order else (key & u64(EDGE_MASK)) ^ shuffle
-            a, b = tail[edge], head[edge]
-            best[a], best[b] = max(best[a], key), max(best[b], key)
+        tree.best[v] = 0
+    stretch = edges // u64(LANES)
+    for i in range(stretch):
+        for lane in range(LANES):
+            _offer(tree, tail, head, i + u64(lane) * stretch, shuffle, in_order)
+    for place in range(stretch * u64(LANES), edges):
+        _offer(tree, tail, head, place, shuffle, in_order)
+
+
+@kernel
+def _offer(tree: Tree, tail: Array, head: Array, place: int, shuffle: int, in_order: bool) -> None:
+    key, best = tree.key[place], tree.best
+    edge = place if in_order else (key & u64(EDGE_MASK)) ^ shuffle
+    a, b = tail[edge], head[edge]
+    best[a], best[b] = max(best[a], key), max(best[b], key)
 
 
 @kernel
@@ -140,7 +147,9 @@ def _hook(
         tree.edges[found] = edge
         found += u64(1) - is_root
     for v in range(nodes):
-        root = hook[hook[hook[hook[v]]]]
+        hook[v] = hook[hook[v]]
+    for v in range(nodes):
+        root = hook[hook[hook[v]]]
         while hook[root] != root:  # rarely entered, after those jumps
             hook[root] = hook[hook[root]]
             root = hook[root]
@@ -179,14 +188,30 @@ def peel(region: Region, tree: Tree) -> None:
     for v in range(nodes):
         order[leaves] = v
         leaves += u64(links[v] < u64(2 * ONE_LINK))
-    for i in range(nodes - u64(1)):
-        leaf = order[i]
-        parent = u32(links[leaf])
-        rest = links[parent] - u64(ONE_LINK) - leaf
-        links[parent] = rest
-        below[parent] += below[leaf]
+    # Queueing a parent holds up the next leaf, so while there are many, queue theirs afterwards.
+    removed, parents = u64(0), tree.best
+    while leaves - removed > u64(WAVE):
+        wave = leaves
+        for i in range(removed, wave):
+            parents[i] = _remove_leaf(tree, order[i])
+        for i in range(removed, wave):
+            order[leaves] = parents[i]
+            leaves += u64(parents[i] < u64(2 * ONE_LINK))
+        removed = wave
+    for i in range(removed, nodes - u64(1)):
+        parent = _remove_leaf(tree, order[i])
         order[leaves] = parent
-        leaves += u64(rest < u64(2 * ONE_LINK))
+        leaves += u64(parent < u64(2 * ONE_LINK))
+
+
+@kernel
+def _remove_leaf(tree: Tree, leaf: int) -> int:
+    """Return its parent, in the low 32 bits, under the links that the parent has left."""
+    parent = u32(tree.links[leaf])
+    rest = tree.links[parent] - u64(ONE_LINK) - leaf
+    tree.links[parent] = rest
+    tree.below[parent] += tree.below[leaf]
+    return (rest & ~u64(0xFFFFFFFF)) | parent
 
 
 @kernel

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import platform
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding
 import numba
 import numpy as np
 import platformdirs
@@ -20,6 +22,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 u32: Any = numba.uint32
 u64: Any = numba.uint64
 i64: Any = numba.int64
+
+# For Intel processors LLVM would turn the kernels' `max` into a branch, which random keys defeat.
+if platform.machine().lower() in ("x86_64", "amd64"):
+    llvmlite.binding.set_option("", "-x86-cmov-converter=false")
 
 
 def _cache_folder() -> Path | None:
