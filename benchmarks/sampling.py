@@ -8,10 +8,10 @@ from timing import DATA, VOTES, bench_state, run_cost, scratch, study_of, table,
 
 import manymaps
 
-# Enough for some seconds, by state and district count, at 5%.
+# By state and district count, at 5%: enough that the noise in start-up is small beside them.
 STEPS = {
-    "NC": {13: 300_000, 50: 600_000, 120: 900_000},
-    "PA": {13: 100_000, 50: 250_000, 120: 400_000},
+    "NC": {13: 600_000, 50: 1_500_000, 120: 2_500_000},
+    "PA": {13: 180_000, 50: 600_000, 120: 1_100_000},
 }
 # Start-up is the cost of a run just long enough to fill the subsample of its closing verdict.
 SHORT = 8000
@@ -57,13 +57,13 @@ def recom(frcw: Frcw | None) -> None:
             for percent, steps in ((5, most), (1, most // 2)):
                 start = f"k{districts}_t{percent}"
                 study = from_plan(name, districts, percent, trees_per_pair=1)
+                # frcw runs before and after, since a machine's speed drifts.
+                timed = (file, start, percent / 100, steps // 40)
+                before = frcw and frcw.rate(*timed)
                 ours, size = rate(study, steps)
+                after = frcw and frcw.rate(*timed)
                 chain = gerrychain_rate(file, start, percent / 100, seconds=2)
-                peer = (
-                    frcw.rate(file, start, percent / 100, steps // 20)
-                    if frcw
-                    else FRCW_WITHOUT_BINARY * chain
-                )
+                peer = (before + after) / 2 if frcw else FRCW_WITHOUT_BINARY * chain
                 ratios.append(ours / peer)
                 row(
                     name,

@@ -42,3 +42,14 @@ def test_the_same_stream_version_draws_the_same_plans(stored, tmp_path):
     for view in ("assignments", "named_assignments"):
         query = f"FROM {view} ORDER BY ALL"
         pd.testing.assert_frame_equal(stored.sql(query), fresh.sql(query))
+
+
+def test_a_stored_study_goes_on_to_the_plans_of_one_run(stored, tmp_path):
+    if stored.manifest.ensembles[0].stream_version != STREAM_VERSION:
+        pytest.skip("stored by a release with another random stream")
+    study = tmp_path / "study.toml"
+    study.write_text(study.read_text().replace("steps = 20", "steps = 30"))
+    extended, fresh = run(study, tmp_path / "out"), run(study, tmp_path / "fresh")
+    for view in ("assignments", "plans"):
+        query = f"FROM {view} ORDER BY ALL"
+        pd.testing.assert_frame_equal(extended.sql(query), fresh.sql(query))
