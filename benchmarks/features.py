@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernels import NC, VOTES
+from sampling import warm_up
 from timing import (
     DATA,
     call_cost,
@@ -151,18 +152,25 @@ def features() -> None:
 
 
 def latency() -> None:
-    row = table(
+    cells = table(
         "Waiting times: NC, 13 districts",
         "what",
         "wall seconds",
         "CPU seconds",
         "largest process, MB",
     )
+
+    def row(what: str, *cost: float) -> None:
+        cells(what, *cost[:3])
+
     study = study_of(NC | {"elections": {"E": VOTES}}, districts=13, tolerance=0.05, chains=4)
+    one_chain = study_of(study["states"]["S"], districts=13, tolerance=0.05)
     row("`--help`", *command_cost("--help"))
     with scratch() as folder:
         cold = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
         row("4 × 50,000 steps, first run after installing", *run_cost(study, env=cold)[0])
+        warm_up(study)
+        row("1 × 50,000 steps", *run_cost(one_chain)[0])
         row("4 × 50,000 steps", *run_cost(study)[0])
         row("4 × 500,000 steps", *run_cost(with_steps(study, 500_000))[0])
         manymaps.run(with_steps(study, 250_000), folder / "out", progress=False)

@@ -18,15 +18,15 @@ SHORT = 8000
 FRCW_WITHOUT_BINARY = 100  # times GerryChain
 
 
-def _compile(study: dict[str, Any]) -> None:
-    """So that neither timed run pays for it."""
+def warm_up(study: dict[str, Any]) -> None:
+    """Compile, so that no timed run pays for it."""
     with scratch() as folder:
         manymaps.run(with_steps(study, 200), folder / "out", in_process=True, progress=False)
 
 
 def rate(study: dict[str, Any], steps: int) -> tuple[float, float]:
     """Steps per CPU second, and bytes of assignments per plan."""
-    _compile(study)
+    warm_up(study)
     base = run_cost(with_steps(study, SHORT))[0].cpu
     cost, stored = run_cost(with_steps(study, steps))
     return (steps - SHORT) / (cost.cpu - base), stored / steps
@@ -84,28 +84,28 @@ def methods(frcw: Frcw | None) -> None:
     row = table("Other chains", "chain", "manymaps", "peer", "its rate", "ratio")
     file = DATA / "bench/NC.json"
     ours, peer = (
-        rate(from_plan("NC", 13, 5), 300_000)[0],
-        gerrychain_rate(file, "k13_t5", 0.05, 5),
+        rate(from_plan("NC", 13, 5), 600_000)[0],
+        gerrychain_rate(file, "k13_t5", 0.05, 15),
     )
     row("default ReCom", ours, "GerryChain", peer, ours / peer)
     fresh = {"trees_per_pair": 1}
     for label, settings, steps, variant in (
-        ("uniform trees", {"tree": "uniform", **fresh}, 120_000, ["cut-edges-ust"]),
+        ("uniform trees", {"tree": "uniform", **fresh}, 400_000, ["cut-edges-ust"]),
         (
             "surcharge",
             {"surcharge": {"county": 0.5}, **fresh},
-            250_000,
+            600_000,
             ["cut-edges-region-aware", "--region-weights", '{"county": 0.5}'],
         ),
         (
             "reversible",
             {"method": "reversible"},
-            1_000_000,
+            4_000_000,
             ["reversible", "-M", "30", "--batch-size", "32"],
         ),
     ):
         ours = rate(from_plan("NC", 13, 5, **settings), steps)[0]
-        theirs = frcw.rate(file, "k13_t5", 0.05, steps // 10, *variant) if frcw else None
+        theirs = frcw.rate(file, "k13_t5", 0.05, steps // 15, *variant) if frcw else None
         row(label, ours, "frcw", theirs, ours / theirs if theirs else None)
 
     file = DATA / "oh/OH_house_22.json"
@@ -113,10 +113,10 @@ def methods(frcw: Frcw | None) -> None:
     house["elections"] = {"E": dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))}
     swap = study_of(house, method="swap", nest=3, start="p")
     peer = gerrychain_swap_rate(file, "E_S_ID")
-    row("Swap, Ohio", ours := rate(swap, 10_000_000)[0], "GerryChain", peer, ours / peer)
+    row("Swap, Ohio", ours := rate(swap, 25_000_000)[0], "GerryChain", peer, ours / peer)
     row(
         "exact, Ohio",
-        rate(study_of(house, method="exact", nest=3), 200_000)[0],
+        rate(study_of(house, method="exact", nest=3), 500_000)[0],
         None,
         None,
         None,

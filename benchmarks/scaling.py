@@ -8,17 +8,11 @@
 """
 
 import argparse
-import os
 import re
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
+from timing import command_cost
 
 import manymaps
 from manymaps.store.folder import Folder
@@ -43,35 +37,14 @@ seed = 1
 """
 
 
-class Cost(NamedTuple):
-    wall: float
-    driver_cpu: float
-    all_cpu: float
-    driver_bytes: int
-
-    def __str__(self) -> str:
-        return (
-            f"{self.wall:.1f} s, {self.all_cpu:.1f} CPU s; the driver took {self.driver_cpu:.1f}"
-            f" ({self.driver_cpu / self.all_cpu:.1%}) and {self.driver_bytes / 1e6:.0f} MB;"
-            f" load {os.getloadavg()[0]:.1f}"
-        )
-
-
-def measured(*arguments: object) -> Cost:
-    """Sampled, because Ray's workers are not waited for and so escape `getrusage`."""
-    command = [sys.executable, "-P", "-m", "manymaps", *map(str, arguments)]
-    began, seconds, peak = time.perf_counter(), {}, 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as driver:
-        while driver.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, driver.memory_info().rss)
-                for process in (driver, *driver.children(recursive=True)):
-                    seconds[process.pid] = sum(process.cpu_times()[:2])
-            with suppress(psutil.TimeoutExpired):
-                driver.wait(0.25)
-    if driver.returncode:
-        raise SystemExit(driver.returncode)
-    return Cost(time.perf_counter() - began, seconds[driver.pid], sum(seconds.values()), peak)
+def measured(label: object, *arguments: object) -> float:
+    """Print a command's cost, and give its wall time."""
+    cost = command_cost(*arguments)
+    print(
+        f"{label}: {cost.wall:.1f} s, {cost.cpu:.1f} CPU s; the driver took {cost.own_cpu:.1f}"
+        f" ({cost.own_cpu / cost.cpu:.1%}) and {cost.own_megabytes:.0f} MB"
+    )
+    return cost.wall
 
 
 def describe(out: Path) -> None:
@@ -92,9 +65,9 @@ def states(folder: Path, count: int, steps: int) -> None:
     tables = [STATE.format(name) for name in names]
     tables += [ENSEMBLE.format(name, names, seats, steps) for name, seats in CHAMBERS.items()]
     (folder / "study.toml").write_text("".join(tables))
-    print(measured("run", folder / "study.toml", "--out", folder / "out", "--workers", 2))
+    measured("run", "run", folder / "study.toml", "--out", folder / "out", "--workers", 2)
     describe(folder / "out")
-    print("again:", measured("run", folder / "study.toml", "--out", folder / "out"))
+    measured("again", "run", folder / "study.toml", "--out", folder / "out")
 
 
 def workers(folder: Path, study: Path, steps: int) -> None:
@@ -103,9 +76,8 @@ def workers(folder: Path, study: Path, steps: int) -> None:
         longer.write(re.sub(r"(?m)^steps *=.*", f"steps = {steps}", study.read_text()))
         longer.flush()
         for count in (1, 2):
-            cost = measured("run", longer.name, "--out", folder / str(count), "--workers", count)
-            print(f"{count}: {cost}")
-            walls.append(cost.wall)
+            out = folder / str(count)
+            walls.append(measured(count, "run", longer.name, "--out", out, "--workers", count))
     print(f"two workers give {walls[0] / walls[1]:.2f} times the rate of one, start-up included")
 
 
@@ -125,9 +97,9 @@ def main() -> None:
         elif given.what == "workers":
             workers(folder, given.study, given.steps or 1_000_000)
         else:
-            print("run:", measured("run", given.study, "--out", folder))
+            measured("run", "run", given.study, "--out", folder)
             describe(folder)
-            print("verify:", measured("verify", folder))
+            measured("verify", "verify", folder)
 
 
 if __name__ == "__main__":

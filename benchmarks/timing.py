@@ -24,31 +24,34 @@ class Cost(NamedTuple):
     wall: float
     cpu: float
     megabytes: float  # of the largest process
+    own_cpu: float = 0  # of the command's own process, which for a run is the driver
+    own_megabytes: float = 0
 
 
 def process_cost(command: Sequence[Any], **options: Any) -> Cost:
     """Of a command and all that it starts. Ray's workers are not waited for, so they are polled."""
     cpu: dict[int, float] = {}
-    began, peak = time.perf_counter(), 0
+    peak: dict[int, float] = {}
+    began, listed = time.perf_counter(), 0.0
     with tempfile.TemporaryFile() as errors:
         root = psutil.Popen(
             list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors, **options
         )
-        with contextlib.suppress(psutil.Error):
-            while True:
-                ended = os.waitid(os.P_PID, root.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                for each in [root, *root.children(recursive=True)]:
-                    with contextlib.suppress(psutil.Error):
-                        cpu[each.pid] = sum(each.cpu_times()[:2])
-                        peak = max(peak, each.memory_info().rss)
-                if ended:
-                    break
-                time.sleep(0.02)
+        ended = None
+        while not ended:
+            time.sleep(0.02)
+            ended = os.waitid(os.P_PID, root.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if time.perf_counter() - listed > 0.5:  # listing takes time from what is being timed
+                family, listed = [root, *root.children(recursive=True)], time.perf_counter()
+            for each in family:
+                with contextlib.suppress(psutil.Error):
+                    cpu[each.pid] = sum(each.cpu_times()[:2])
+                    peak[each.pid] = max(peak.get(each.pid, 0), each.memory_info().rss / 1e6)
         wall = time.perf_counter() - began
         if root.wait():
             errors.seek(0)
             raise RuntimeError(errors.read().decode())
-    return Cost(wall, sum(cpu.values()), peak / 1e6)
+    return Cost(wall, sum(cpu.values()), max(peak.values()), cpu[root.pid], peak[root.pid])
 
 
 def command_cost(*arguments: Any, **options: Any) -> Cost:

@@ -1,11 +1,14 @@
 """Ray actors as the pool of workers. One that dies is replaced, and its call is made again."""
 
+import gc
 import logging
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -25,6 +28,9 @@ STARTING = -1  # as the key of a call
 
 class Worker:
     """Holds no state, so any worker can take any call."""
+
+    def __init__(self) -> None:
+        gc.set_threshold(100_000)  # as in the command line, to start sooner
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return outcome(function, *arguments)
@@ -190,7 +196,7 @@ def _raise_if_unfit(greeting: Any) -> None:
 @contextmanager
 def ray_pool(workers: int | None, address: str | None, private: bool) -> Iterator[RayPool]:
     """By default a private Ray has a worker for each CPU, and a cluster one for each chain."""
-    with ray_session(address, workers):
+    with ray_session(address, workers, partial(import_module, "manymaps.orchestration.running")):
         import ray
 
         most = int(ray.cluster_resources().get("CPU", 1)) if private else MOST_WORKERS

@@ -8,7 +8,8 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -23,9 +24,6 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback only
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the chains
-    # Ray would look only once a second to see whether its node is up.
-    "RAY_raylet_client_connect_timeout_milliseconds": "50",
-    "RAY_raylet_client_num_connect_attempts": "600",
 }
 
 
@@ -47,12 +45,17 @@ def caller_has_ray() -> bool:
 
 
 @contextmanager
-def ray_session(address: str | None, cpus: int | None) -> Iterator[None]:
-    """A Ray that the caller has started is used as it is, and left running."""
+def ray_session(
+    address: str | None, cpus: int | None, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[None]:
+    """A Ray that the caller has started is used as it is, and left running.
+
+    A private one calls `meanwhile` in the second that it would spend waiting for its node.
+    """
     if caller_has_ray():
         yield
         return
-    with environment(QUIET), _cluster(address) if address else _private(cpus):
+    with environment(QUIET), _cluster(address) if address else _private(cpus, meanwhile):
         yield
 
 
@@ -69,7 +72,7 @@ def _init(**options: Any) -> None:
 
 
 @contextmanager
-def _private(cpus: int | None) -> Iterator[None]:
+def _private(cpus: int | None, meanwhile: Callable[[], object]) -> Iterator[None]:
     with ExitStack() as stack:
         # A token of its own keeps other users of the machine out, and Ray out of the home folder.
         token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -78,7 +81,18 @@ def _private(cpus: int | None) -> Iterator[None]:
         from ray._private import node, ray_constants, utils
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+        start_raylet = node.Node.start_raylet
+
+        def start_and_go_on(head: Any, *arguments: Any, **options: Any) -> None:
+            start_raylet(head, *arguments, **options)
+            meanwhile()
+            for _ in range(200):  # Ray would look only once a second to see whether it is up
+                if head.get_gcs_client().get_all_node_info():
+                    break
+                time.sleep(0.02)
+
         for each in (
+            patch.object(node.Node, "start_raylet", start_and_go_on),
             # In case Ray was imported before the environment was set.
             patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from manymaps.errors import InputError
-from manymaps.geography.plans import NamedPlan
-from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.base import in_units
 from manymaps.sampler.graph import fixed_point
@@ -20,6 +18,10 @@ from manymaps.scoring.engine import definition, evaluate
 from manymaps.scoring.hulls import Hulls, spell_hulls, unit_hulls
 from manymaps.scoring.measures import edges_table, nullable, units_table
 from manymaps.scoring.over_districts import SHARE_FIELDS, Changes, changes
+
+if TYPE_CHECKING:  # workers would spend half a second importing the readers
+    from manymaps.geography.plans import NamedPlan
+    from manymaps.geography.state import State
 
 COUNTS = {"population", "cut_edges", "county_cut_edges", *COUNTY_SUMS}
 
@@ -93,7 +95,7 @@ class Scorer:
         votes = (self.tallies[column].read(sums) for column in self.elections[election].values())
         return _contests(*votes)["won"].to_numpy()
 
-    def score_plan(self, plan: NamedPlan) -> dict[str, pa.Table]:
+    def score_plan(self, plan: "NamedPlan") -> dict[str, pa.Table]:
         """The same tables for one plan, without steps, and with its own label for each district."""
         tables = {
             name: table.select(
@@ -138,7 +140,7 @@ def _over_districts(name: str, plans: Changes, columns: dict[str, Any]) -> pa.Ta
     return pa.table(structs)
 
 
-def make_scorer(state: State, hulls: bool) -> Scorer:
+def make_scorer(state: "State", hulls: bool) -> Scorer:
     graph, units = state.graph, units_table(state.graph)
     fixed: list[Array] = []
 
@@ -172,7 +174,7 @@ def make_scorer(state: State, hulls: bool) -> Scorer:
     )
 
 
-def check_tally_names(state: State) -> None:
+def check_tally_names(state: "State") -> None:
     """Tallies keep their names in the views, where SQL ignores case."""
     taken = {"ensemble", "state", "plan", "chain", "step", "district", "label", "first_step"}
     taken |= {"position", "cut_edges", *units_table(state.graph).column_names}
