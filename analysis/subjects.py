@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from manymaps.analysis.draws import Draws, Score
 from manymaps.errors import InputError, suggestion
+from manymaps.store.records import refuse_stale_scores
 from manymaps.store.scan import Array, shard_plans
 
 if TYPE_CHECKING:
@@ -32,10 +33,10 @@ class Subject(NamedTuple):
         return len(self.tables["districts"])
 
     def fits(self, draws: Draws) -> bool:
-        return (self.state, self.districts) == (
-            draws.settings["state"],
-            draws.settings["districts"],
-        )
+        if (self.state, self.districts) != (draws.settings["state"], draws.settings["districts"]):
+            return False
+        refuse_stale_scores(draws.state, draws.name, draws.ledger)
+        return True
 
     def ranked(self, draws: Draws, share: str) -> Array:
         return draws.rank(self.tables["districts"], share)[0]
@@ -93,11 +94,12 @@ def named_plan(results: "Results", state: str, name: str) -> Subject:
 
 def _from_file(results: "Results", name: str, path: Path) -> Subject:
     """Scored by the code that scored the sampled plans, so that equal plans have equal scores."""
-    from manymaps.geography.plans import pieces_fault, read_plan
+    from manymaps.geography.plan_files import read_plan
+    from manymaps.geography.plans import pieces_fault
     from manymaps.scoring.scorer import make_scorer
 
     state = results.state(name)
-    plan = read_plan(path, state.graph)
+    plan = read_plan(path, state.graph.unit, results.manifest.states[name].settings["id"])
     tables = make_scorer(state, hulls=True).score_plan(plan)
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
     return Subject(path.name, name, plan.assignment, tables, faults, digest)

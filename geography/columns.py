@@ -66,7 +66,7 @@ class UnitTable:
         spellings = spellings[~spellings.str.fullmatch(NO_VALUE, case=False)]
         tidy = spellings.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
         # 1, 01 and 1.0 are one district.
-        tidy = tidy.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+        tidy = tidy.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
         exponent = tidy.str.fullmatch(r"\d(\.\d+)?[eE]\+0\d")  # as numpy's savetxt writes them
         tidy[exponent] = [f"{float(each):.10g}" for each in tidy[exponent]]
         tidy = tidy.groupby(tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)).transform("first")

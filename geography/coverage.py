@@ -16,6 +16,7 @@ from manymaps.jit import Array
 POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]
 CLEANINGS = 4
 SLIVER_WIDTH = 10  # metres
+CRACK_WIDTH = 1  # metres, where it opens on the state's border beside no other fault
 SLIVER_SHARE = 0.1  # of the area of the largest unit beside it
 THIN = 0.1  # a gap's width over its perimeter: a square's is 0.25
 
@@ -120,21 +121,22 @@ class Coverage:
         return at_fault
 
     def _mouths(self, misfits: Array) -> Array:
-        """Lines across the cracks that run out to the state's border from beside the misfits."""
-        if not misfits.size:
-            return np.zeros((0, 2, 2))
+        """Lines across the cracks that run out to the state's border, wider beside the misfits."""
         ends = loose_sides(self.polygons, self.segments)[1].reshape(-1, 2)
         owner = self.segments.unit[self.segments.across < 0].repeat(2)
         vertex = vertex_numbers(ends)
-        a, b = KDTree(ends).query_pairs(SLIVER_WIDTH, output_type="ndarray").T
+        reach = SLIVER_WIDTH if misfits.size else CRACK_WIDTH
+        a, b = KDTree(ends).query_pairs(reach, output_type="ndarray").T
         units = len(self.polygons)
         owned = vertex * units + owner
         apart = ~np.isin(vertex[a] * units + owner[b], owned)
         apart &= ~np.isin(vertex[b] * units + owner[a], owned)
-        apart &= np.isin(owner[a], misfits) | np.isin(owner[b], misfits)
-        a, b = a[apart], b[apart]
-        # Only vertices that are each other's nearest: two drawings of one point.
         span = np.hypot(*(ends[a] - ends[b]).T)
+        apart &= (span <= CRACK_WIDTH) | np.isin(owner[a], misfits) | np.isin(owner[b], misfits)
+        if not apart.any():
+            return np.zeros((0, 2, 2))
+        a, b, span = a[apart], b[apart], span[apart]
+        # Only vertices that are each other's nearest: two drawings of one point.
         nearest = np.full(len(ends), np.inf)
         np.minimum.at(nearest, np.r_[vertex[a], vertex[b]], np.r_[span, span])
         twins = (span == nearest[vertex[a]]) & (span == nearest[vertex[b]])

@@ -28,7 +28,7 @@ def measures(graph: nx.Graph) -> dict[str, Any]:
     outer = [d.get("boundary_perim", None if d.get("boundary_node") else inner) for d in nodes]
     return {
         "area": _numbers([data.get("area") for data in nodes]),
-        "outer_border": _numbers(outer),
+        "outer_border": _numbers(outer, np.inf),
         "edges": np.array([(position[a], position[b]) for a, b, _ in edges], int).reshape(-1, 2),
         "length": _numbers([data.get("shared_perim") for *_, data in edges]),
         "chord": _numbers([data.get("chord") for *_, data in edges]),
@@ -36,10 +36,10 @@ def measures(graph: nx.Graph) -> dict[str, Any]:
     }
 
 
-def _numbers(values: list[Any]) -> Array:
+def _numbers(values: list[Any], rounding: float = 1e-6) -> Array:
+    """An outer border is computed as a difference, so overlaps can take it well below 0."""
     numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(float)
-    # An outer border is computed as a difference, so it can be a rounding error below 0.
-    return np.where(np.isfinite(numbers), np.maximum(numbers, 0), np.nan)
+    return np.where(np.isfinite(numbers) & (numbers > -rounding), np.maximum(numbers, 0), np.nan)
 
 
 def from_networkx(

@@ -66,7 +66,10 @@ def _layers(path: Path, member: str) -> list[Layer]:
     if suffix in PARQUET:
         return [Layer(name, path, "parquet")]
     if suffix == ".json":
-        document = json.loads(path.read_bytes())
+        try:
+            document = json.loads(path.read_bytes())
+        except ValueError:  # as the last choice, it is an error only if there is no other
+            return [Layer(name, path, "neighbours")]
         if not isinstance(document, dict):
             return []
         if "nodes" in document:

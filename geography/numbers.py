@@ -19,15 +19,21 @@ def read_numbers(text: pd.Series, decimal: str) -> Array:
 
 
 def decimal_mark(text: pd.Series, delimiter: str | None) -> str | None:
-    """The mark under which more of the column is numbers, or None if it could be either.
+    """The column's decimal mark, or None if it could be either.
 
-    Where both fit, as they do "14,519", custom decides: the American one, unless the file's
-    `delimiter` is one that spreadsheets use in countries with a decimal comma.
+    Both marks fit "14,519". Cells that only one fits decide, unless they are so few that they may
+    be typing errors. Then custom does: the American one, where the `delimiter` allows no doubt.
     """
     by_point, by_comma = (read_numbers(text, mark) for mark in MARKS)
-    if np.array_equal(by_point, by_comma, equal_nan=True):
+    is_point, is_comma = np.isfinite(by_point), np.isfinite(by_comma)
+    doubtful = (is_point & is_comma & (by_point != by_comma)).sum()
+    lead = is_point.sum() - is_comma.sum()
+    if lead >= doubtful:
         return "."
-    if lead := np.isnan(by_comma).sum() - np.isnan(by_point).sum():
-        return "." if lead > 0 else ","
-    has_fractions = (by_point < by_comma).any()
-    return None if delimiter == ";" or (delimiter == "\t" and has_fractions) else "."
+    if delimiter in (",", None):
+        return "," if -lead > len(text) / 2 else "."
+    if -lead >= doubtful:
+        return ","
+    # A column with a fixed three decimals has no whole number, but one with thousands often has.
+    is_thousands = not lead and not (by_point < by_comma).any() and doubtful < is_point.sum()
+    return "." if is_thousands and delimiter != ";" else None

@@ -15,7 +15,8 @@ def equal_area(points: Array, crs: CRS, source: str) -> str:
     """
     degrees = Transformer.from_crs(crs, "+proj=longlat +ellps=WGS84", always_xy=True)
     longitude, latitude = degrees.transform(*points.T)
-    if not (np.all(np.abs(longitude) <= 360) and np.all(np.abs(latitude) <= 90)):
+    in_degrees = crs.is_projected and np.all((points >= (-180, 15)) & (points <= (-60, 72)))  # US
+    if in_degrees or not (np.all(np.abs(longitude) <= 360) and np.all(np.abs(latitude) <= 90)):
         raise InputError(
             f'the coordinates of {source} are not in its coordinate system, "{crs.name}".',
             'Give the true one in the state\'s table, as crs = "EPSG:...".',

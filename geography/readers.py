@@ -69,9 +69,21 @@ def _read_graph(document: dict[str, Any], source: str, id_column: str | None) ->
         links = "links" if "links" in document else "edges"
         graph = nx.node_link_graph(document, multigraph=False, edges=links)
     _refuse_strangers(set(graph) - set(nodes), source)
+    if "adjacency" in document and not document.get("directed"):
+        _refuse_one_sided(graph, nodes, document["adjacency"], source)
     table = node_table(graph, source)
     table.frame["id"] = table.frame.index
     return Units(UnitTable(flattened(table.frame), source).with_ids(id_column), measures(graph))
+
+
+def _refuse_one_sided(graph: nx.Graph, nodes: pd.Series, lists: list[Any], source: str) -> None:
+    """The lists go by the nodes' places, so moving a node gives it another's neighbours."""
+    listed = [len({other["id"] for other in others}) for others in lists]
+    if (wrong := np.array([len(graph[node]) for node in nodes]) != listed).any():
+        raise InputError(
+            f"{source} has edges that only one end lists, at {name_units(as_text(nodes)[wrong])}.",
+            'List each from both ends, and keep "nodes" in the order of "adjacency".',
+        )
 
 
 def _read_neighbours(path: Path, source: str) -> Units:
@@ -111,8 +123,22 @@ def _read_polygons(layer: Layer, source: str, id_column: str | None) -> Units:
                 layer.path, layer=layer.content, on_invalid="fix", DATE_AS_STRING="YES"
             )
     check_units(len(frame), source)
+    if layer.path.suffix.lower() == ".shp":
+        _refuse_unpaired(layer.path, source)
     table = with_index_column(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     table = UnitTable(flattened(table), source).with_ids(id_column)
     # Repairs and sums of lengths go by position, so the rows' order must not reach them.
     by_id = np.argsort(table.ids.astype(str))
     return Units(table.rows(by_id), None, frame.geometry.to_numpy()[by_id], frame.crs, by_id)
+
+
+def _refuse_unpaired(path: Path, source: str) -> None:
+    """A shapefile pairs rows with shapes by place, and GDAL stops at the end of the shorter."""
+    parts = {each.suffix.lower(): each for each in path.parent.iterdir() if each.stem == path.stem}
+    if ".dbf" in parts and ".shx" in parts:
+        rows = np.fromfile(parts[".dbf"], "<u4", count=2)[1]
+        if rows != (shapes := (parts[".shx"].stat().st_size - 100) // 8):
+            raise InputError(
+                f"{source} has {shapes:,} shapes, and {rows:,} rows in its .dbf.",
+                "Go back to the original, and add columns with `tables`, not by editing the .dbf.",
+            )

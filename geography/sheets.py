@@ -12,11 +12,12 @@ from manymaps.errors import InputError
 from manymaps.geography.columns import UnitTable
 
 TEXT = """header = false, comment = '', quote = '"', escape = '"',
-    strict_mode = false, hive_partitioning = false"""
+    strict_mode = false, null_padding = true, hive_partitioning = false"""
 SNIFF = f"""SELECT Delimiter, len(Columns)
     FROM sniff_csv($file, {TEXT}, all_varchar = true, ignore_errors = true)"""
 # Nothing is typed, skipped or taken for a comment, so ids keep their zeros and no row is lost.
-READ = f"""FROM read_csv($file, {TEXT}, delim = $delimiter, skip = 0, null_padding = true,
+# Only the padding of a short row is NULL.
+READ = f"""FROM read_csv($file, {TEXT}, delim = $delimiter, skip = 0, nullstr = chr(1),
     auto_detect = false, columns = $columns, parallel = false)"""
 SPARE_COLUMNS = 20  # so that a row with too many cells shows
 
@@ -26,11 +27,15 @@ class Sheet:
     cells: pd.DataFrame  # trimmed, missing where blank, and without blank rows or columns
     source: str
     delimiter: str
+    fields: pd.Series  # by row: how many the file gives it, blank ones included
 
     def table(self, header: int) -> UnitTable:
         """The rows below row `header`, under its names."""
         names, rows = self.cells.iloc[header], self.cells.iloc[header + 1 :]
         beyond = rows.iloc[:, np.flatnonzero(names.notna())[-1] + 1 :].notna().any(axis=1)
+        # A value split in two shows only in the count, if the last column is blank.
+        fields = self.fields.iloc[header + 1 :].set_axis(rows.index)
+        beyond |= fields > max([self.fields.iloc[header], *fields.mode()[:1]])
         if beyond.any():
             row = self.delimiter.join(rows[beyond].iloc[0].dropna())
             raise InputError(
@@ -58,8 +63,9 @@ def read_sheet(path: Path) -> Sheet:
             f"{path.name} cannot be read as CSV.", *cause, 'Save it as "CSV UTF-8".'
         ) from error
     cells = cells.dropna(how="all", axis=1).astype("string")
+    fields = cells.notna().sum(axis=1)
     cells = cells.apply(lambda column: column.str.strip()).replace("", pd.NA)
-    cells = cells.dropna(how="all").dropna(how="all", axis=1).reset_index(drop=True)
+    cells = cells.dropna(how="all").dropna(how="all", axis=1)
     if cells.empty:
         raise InputError(f"{path.name} is empty.")
-    return Sheet(cells, path.name, delimiter)
+    return Sheet(cells.reset_index(drop=True), path.name, delimiter, fields[cells.index])

@@ -13,7 +13,8 @@ from manymaps.geography.bridges import bridged
 from manymaps.geography.exchange import unit_fields
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.notes import Notes
-from manymaps.geography.plans import NamedPlan, labelled_plan, plan_from_file
+from manymaps.geography.plan_files import read_plan
+from manymaps.geography.plans import NamedPlan, labelled_plan
 from manymaps.geography.polygons import measure_polygons
 from manymaps.geography.readers import Units, read_units
 from manymaps.geography.settings import PlanFile, StateSettings
@@ -45,7 +46,7 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
     fields["regions"] = {name: columns.labels(name) for name in settings.regions}
     fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
-    plans = {name: _plan(name, plan, columns, folder) for name, plan in settings.plans.items()}
+    plans = {name: _plan(name, settings, columns, folder) for name in settings.plans}
     if units.polygons is None:
         fields |= units.measures or {}
     else:
@@ -56,9 +57,12 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     return State(graph, settings.elections, plans, notes.sentences, notes.spots)
 
 
-def _plan(name: str, plan: str | PlanFile, columns: Columns, folder: Path) -> NamedPlan:
+def _plan(name: str, settings: StateSettings, columns: Columns, folder: Path) -> NamedPlan:
+    plan = settings.plans[name]
     if isinstance(plan, PlanFile):
-        return plan_from_file(folder / plan.file, columns.ids, plan.id, plan.column)
+        return read_plan(folder / plan.file, columns.ids, settings.id, plan.id, plan.column)
+    if plan.lower().endswith(".csv"):
+        raise InputError(f'plan "{name}" is a file, so write it as {{ file = "{plan}" }}.')
     source = f'plan "{name}" (column "{plan}" of {columns.source(plan)})'
     return labelled_plan(columns.labels(plan), columns.ids, source)
 

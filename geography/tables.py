@@ -73,12 +73,15 @@ def _agreed(name: str, holders: list[Source], columns: list[Array]) -> Array:
 
 
 def _refuse_lost_counts(spare: UnitTable, name: str, total: float) -> None:
-    values = np.nan_to_num(spare.numbers(name))
-    lost = values != 0
+    numbers = spare.numbers(name)
+    marred = spare.column(name).astype("string").str.match("[0-9]", na=False).to_numpy(bool)
+    values = np.nan_to_num(numbers)
+    lost = (values != 0) | (np.isnan(numbers) & marred)  # such as "1200*"
     is_total = lost.sum() == 1 and np.isclose(values.sum(), total, rtol=1e-9)
     if lost.any() and not is_total:
+        amount = f"{values.sum():,.10g}" if values.any() else "some"
         raise InputError(
-            f'{spare.source} has {values.sum():,.10g} of "{name}" in rows that match no unit:'
+            f'{spare.source} has {amount} of "{name}" in rows that match no unit:'
             f" {listing(spare.ids[lost])}.",
             'Share them out among the units, or add other_rows = "ignore" to leave them out.',
         )

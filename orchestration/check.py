@@ -49,7 +49,7 @@ def _describe(ready: ReadyState) -> Iterator[str]:
     sizes = {"unit": len(graph.unit), "edge": len(graph.edges), "bridge": graph.is_bridge.sum()}
     yield f"{ready.name}: {', '.join(counted(size, noun) for noun, size in sizes.items())}"
     if graph.projection:
-        yield f"  measured in {graph.projection}"
+        yield f"  {graph.area.sum() / 1e6:,.6g} km², measured in {graph.projection}"
     if graph.county is not None:
         yield f"  counties: {len(set(graph.county) - {None}):,}"
     for name, values in ({"population": graph.population} | graph.tallies).items():

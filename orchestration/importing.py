@@ -17,14 +17,14 @@ from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.jit import Array
 from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
 from manymaps.orchestration.jobs import Job, new_record
-from manymaps.orchestration.prepare import Work, study_state
+from manymaps.orchestration.prepare import Work, refuse_to_overwrite, study_state
 from manymaps.orchestration.segments import Destination, store_shard
 from manymaps.orchestration.study import StudySource, read_study
 from manymaps.sampler.replay import stretches
 from manymaps.store.folder import Folder
 from manymaps.store.formats import read_plans
 from manymaps.store.lock import writer_lock
-from manymaps.store.records import read_manifest, write_ledger
+from manymaps.store.records import FORMAT, LEDGER, Manifest, read_manifest, write_ledger
 
 File = str | os.PathLike[str]
 
@@ -57,9 +57,8 @@ def import_plans(
         raise InputError(
             f'state "{state}" has changed since {folder} was written.', "Run the study first."
         )
-    if not name or (
-        before and name in {each.name for each in (*before.ensembles, *before.searches)}
-    ):
+    stored = [*before.ensembles, *before.searches] if before else []
+    if not name or any(name in (each.name, each.table) for each in stored):
         raise InputError(f'"{name}" is taken in {folder}.', "Give the ensemble another name.")
 
     graph = ready.state.graph
@@ -84,6 +83,8 @@ def import_plans(
     with writer_lock(folder):
         if read_manifest(folder) != before:
             raise InputError(f"another run has just written to {folder}.", "Try again.")
+        if (folder / job.record.folder).has(LEDGER):
+            refuse_to_overwrite(folder, job.record)
         to = Destination(folder / job.record.folder, job.scores.scores, job.hulls, None)
         ledger = job.scores.model_copy(update={"status": "complete", "chains": [[] for _ in paths]})
         try:
@@ -98,9 +99,8 @@ def import_plans(
         ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
         record = new_record(ensemble, None)
         write_ledger(folder, record, ledger)
-        Work(checked, {state: ready}, [Job(ensemble, ready, None, None, record)], [], before).write(
-            folder
-        )
+        jobs = [Job(ensemble, ready, None, None, record)]
+        Work(checked, {state: ready}, jobs, [], before or Manifest(format=FORMAT)).write(folder)
     return Results(out)
 
 

@@ -13,7 +13,7 @@ from manymaps.orchestration.samplers import Sampler
 from manymaps.orchestration.states import ReadyState
 from manymaps.sampler.spells import one_plan
 from manymaps.sampler.streams import STREAM_VERSION
-from manymaps.store.folder import Folder, digest
+from manymaps.store.folder import Folder
 from manymaps.store.records import EnsembleRecord, Ledger, library_versions, write_ledger
 from manymaps.store.shards import column_types, write_base
 
@@ -58,7 +58,7 @@ class Job:
             one_plan(np.zeros(len(self.ready.graph.population), int)), 1, self.hulls
         )
         return Ledger(
-            scores=f"scores-{digest(self.ready.scores_digest, self.hulls)}",
+            scores=self.ready.scores_folder(self.hulls),
             columns={name: column_types(table) for name, table in tables.items()},
             elections=list(scorer.elections),
         )

@@ -1,7 +1,6 @@
 """A study set against what OUT already holds: what is new, what extends, and what is refused."""
 
 import logging
-import secrets
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from manymaps.orchestration.states import ReadyState, ready_state
 from manymaps.orchestration.study import Study
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.scoring.scorer import check_tally_names
-from manymaps.store.folder import Folder
+from manymaps.store.folder import Folder, digest
 from manymaps.store.records import (
     FORMAT,
     LEDGER,
@@ -42,13 +41,13 @@ class Work:
     states: dict[str, ReadyState]
     jobs: list[Job]
     searches: list[Sampler]
-    before: Manifest | None
+    before: Manifest  # empty, for a new OUT
     # Folders of the study's ensembles that have no plan yet, and so begin afresh.
     unbegun: frozenset[str] = frozenset()
 
     def write(self, out: Folder) -> Manifest:
         """Put in OUT all that the manifest will name, and then the manifest."""
-        before = self.before or Manifest(format=FORMAT)
+        before = self.before
         for name, ready in self.states.items():
             if name not in before.states or before.states[name].folder != ready.record.folder:
                 ready.write(out)
@@ -102,7 +101,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
         for record in known.ensembles
         if out and record.table in tables and not any(read_ledger(out, record).steps())
     )
-    for search, was in _matched(study.searches, known.searches, states):
+    for search, was in _matched(study.searches, known.searches, states, known.id):
         ready = states[search.settings.state]
         if was is None:
             searches.append(Sampler(search, ready.state, ready.graph))
@@ -110,7 +109,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
         else:
             _refuse_changes(search, was, set())
             _refuse_other_inputs(Sampler(search, ready.state, ready.graph), was)
-    for ensemble, was in _matched(study.ensembles, known.ensembles, states, unbegun):
+    for ensemble, was in _matched(study.ensembles, known.ensembles, states, known.id, unbegun):
         ready = states[ensemble.settings.state]
         sampler = Sampler(ensemble, ready.state, ready.graph)
         if out and was:
@@ -118,7 +117,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
         jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
         jobs[-1].check()
         if out and not was and (out / ensemble.folder).has(LEDGER):
-            _refuse_to_overwrite(out, jobs[-1].record)
+            refuse_to_overwrite(out, jobs[-1].record)
     for each in [*study.searches, *study.ensembles]:
         if _waits(each, states):
             if not searches:
@@ -132,10 +131,10 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
             jobs.append(
                 Job(ensemble, states[ensemble.settings.state], None, read_base(out, record), record)
             )
-    return Work(study, states, jobs, searches, before, unbegun)
+    return Work(study, states, jobs, searches, known, unbegun)
 
 
-def _refuse_to_overwrite(out: Folder, record: EnsembleRecord) -> None:
+def refuse_to_overwrite(out: Folder, record: EnsembleRecord) -> None:
     if any(read_ledger(out, record).steps()):
         raise InputError(
             f"{out}/{record.folder} holds plans that OUT's manifest does not list.",
@@ -172,6 +171,7 @@ def _matched(
     ensembles: list[Ensemble],
     records: Sequence[EnsembleRecord],
     states: dict[str, ReadyState],
+    out_id: str,
     unbegun: frozenset[str] = frozenset(),
 ) -> list[tuple[Ensemble, EnsembleRecord | None]]:
     """Those that can run, with every setting filled in, and each one's record if OUT has it."""
@@ -189,7 +189,8 @@ def _matched(
             raise _changed(ensemble, f'they are of the table "{other.table}"')
         was = stored.get(ensemble.folder)
         if ensemble.settings.seed is None:
-            seed = seeds.setdefault(ensemble.table, secrets.randbits(32))
+            # From OUT's random id, so that a search which is cut short begins again alike.
+            seed = seeds.get(ensemble.table, int(digest(out_id, ensemble.table)[:8], 16))
             ensemble = ensemble.with_settings(seed=was.settings["seed"] if was else seed)
         matched.append((ensemble, was))
     return matched

@@ -12,12 +12,11 @@ from manymaps.orchestration.ray_session import caller_has_ray
 from manymaps.orchestration.study import Study, StudySource, read_study
 from manymaps.store.folder import Folder
 from manymaps.store.lock import in_use, writer_lock
-from manymaps.store.records import SearchRecord, read_manifest, write_manifest
+from manymaps.store.records import Manifest, read_manifest, write_manifest
 from manymaps.store.sweep import sweep_out
 
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
-    from manymaps.orchestration.running import Running
     from manymaps.orchestration.samplers import Sampler
 
 
@@ -66,9 +65,10 @@ def run(
         else:
             sweep_out(folder, before)
         manifest = work.write(folder)
-        while work.searches:  # each round finishes some, and may let others begin
-            manifest.searches += _search(crew.pool(), work.searches, folder, progress)
-            write_manifest(folder, manifest)
+        failures: dict[str, Exception] = {}  # by search
+        # Each round ends some, and may let others begin.
+        while due := [each for each in work.searches if each.ensemble.name not in failures]:
+            failures |= _search(crew.pool(), due, folder, manifest, progress)
             work = prepare(checked, folder, manifest)
             manifest = work.write(folder)
 
@@ -87,9 +87,16 @@ def run(
                 with suppress(OSError):  # as on a full disk, which is then the error to report
                     each.interrupt()
             tracker.finish()
-            crew.close()
+            if crew.private:  # on a cluster, a job's folder goes when it leaves Ray
+                crew.close()
             tracker.wait()
-    _raise_failures(ensembles)
+    faults = [(f'search "{name}" stopped: {error}', error) for name, error in failures.items()]
+    faults += [
+        (f'ensemble "{each.job.record.name}", {each.ledger.error}', each.failure)
+        for each in ensembles
+        if each.failure is not None
+    ]
+    _raise_faults(faults)
     return Results(out)
 
 
@@ -126,24 +133,27 @@ class _Crew(ExitStack):
 
 
 def _search(
-    pool: Pool, samplers: "list[Sampler]", out: Folder, progress: bool
-) -> list[SearchRecord]:
+    pool: Pool, samplers: "list[Sampler]", out: Folder, manifest: Manifest, progress: bool
+) -> dict[str, Exception]:
+    """Commit each search as it ends. Gives the errors of those that fail."""
     from manymaps.orchestration.searches import Searching
 
     searches = [Searching(sampler) for sampler in samplers]
 
     def climb(search: Searching) -> Task:
         yield search.tasks(pool, show)
+        if search.failure is None:
+            manifest.searches.append(search.finish(out))
+            write_manifest(out, manifest)
 
     with progress_display(lambda: [each.steps() for each in searches], progress) as show:
         drive(pool, map(climb, searches))
-    return [each.finish(out) for each in searches]
+    return {each.sampler.ensemble.name: each.failure for each in searches if each.failure}
 
 
-def _raise_failures(ensembles: "list[Running]") -> None:
-    failed = [each for each in ensembles if each.failure is not None]
-    lines = [f'ensemble "{each.job.record.name}", {each.ledger.error}' for each in failed]
-    if failed and all(isinstance(each.failure, InputError) for each in failed):
+def _raise_faults(faults: list[tuple[str, Exception]]) -> None:
+    lines = [line for line, _ in faults]
+    if faults and all(isinstance(error, InputError) for _, error in faults):
         raise InputError(*lines)
-    if failed:
-        raise RunError("\n  ".join(lines)) from failed[0].failure
+    if faults:
+        raise RunError("\n  ".join(lines)) from faults[0][1]

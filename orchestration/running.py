@@ -24,8 +24,10 @@ class Running:
     def __init__(self, job: Job, books: Books) -> None:
         self.job, self._books = job, books
         self.ledger: Ledger = read_ledger(books.out, job.record)
-        self.ledger.chains += [[] for _ in range(job.ensemble.settings.chains)]
-        del self.ledger.chains[job.ensemble.settings.chains :]
+        # A chain with shards stays, even if an older manifest knows nothing of it.
+        used = [shard.chain + 1 for shard in self.ledger.shards()]
+        chains = max([job.ensemble.settings.chains, *used])
+        self.ledger.chains = (self.ledger.chains + [[] for _ in range(chains)])[:chains]
         self.failure: Exception | None = None
         self._to = Destination(
             books.out / job.record.folder, job.scores.scores, job.hulls, job.base

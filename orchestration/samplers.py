@@ -77,7 +77,7 @@ class Sampler:
     def _surcharged(self) -> tuple[Array, CutRule]:
         settings, graph = self.ensemble.settings, self.state.graph
         surcharge = settings.surcharge or {}
-        regions = (graph.regions.get(name, graph.county) for name in surcharge)
+        regions = (({"county": graph.county} | graph.regions)[name] for name in surcharge)
         ends = np.stack([pd.factorize(labels)[0][graph.edges] for labels in regions], 1)
         crossings = ends[..., 0] != ends[..., 1]
         # As in GerryChain, a unit in no region is a region of its own.

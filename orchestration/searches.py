@@ -32,6 +32,7 @@ class Searching:
 
     def __init__(self, sampler: Sampler) -> None:
         self.sampler, self.settings = sampler, sampler.ensemble.settings
+        self.failure: Exception | None = None
         self._at: dict[int, Checkpoint] = {}
         self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self.settings.chains)]
 
@@ -47,10 +48,14 @@ class Searching:
         sampler, steps = self.sampler, self.settings.steps
         shared = [pool.share(each) for each in (sampler.graph, sampler.weights, sampler.law)]
         at = None if (start := sampler.start(chain)) is None else Checkpoint(start)
-        while at is None or at.stored < steps:
-            at, merit = yield Call(
-                search_segment, (*shared, sampler.ensemble.key(chain), at, steps)
-            )
+        while self.failure is None and (at is None or at.stored < steps):
+            try:
+                at, merit = yield Call(
+                    search_segment, (*shared, sampler.ensemble.key(chain), at, steps)
+                )
+            except Exception as error:
+                self.failure = error
+                return
             self._at[chain] = at
             self._merits[chain].append((at.stored, merit))
             watcher()

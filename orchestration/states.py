@@ -57,6 +57,9 @@ class ReadyState:
             sha.hexdigest(), scorer.sums, scorer.tallies, scorer.elections, definitions_digest()
         )
 
+    def scores_folder(self, hulls: bool) -> str:
+        return f"scores-{digest(self.scores_digest, hulls)}"
+
     @cached_property
     def record(self) -> StateRecord:
         settings, graph = self.settings.model_dump(), self.state.graph
@@ -79,6 +82,7 @@ class ReadyState:
             projection=graph.projection,
             repairs=self.state.repairs,
             plans=plans,
+            scores=[self.scores_folder(hulls) for hulls in (False, True)],
         )
 
     def write(self, out: Folder) -> None:

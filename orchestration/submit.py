@@ -30,6 +30,11 @@ from manymaps.store.folder import Folder
 log = logging.getLogger(__name__)
 ORDER, INPUTS = "job.json", "study-inputs"
 COMMAND = "python -P -m manymaps run-submitted"
+# Ray would leave out a folder called venv, and whatever a .gitignore names.
+SHIP_ALL = {
+    "RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES": "",
+    "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1",
+}
 MOST_BYTES = 95 * 2**20  # a job server takes 100 MiB
 
 
@@ -59,7 +64,8 @@ def submit(
     with tempfile.TemporaryDirectory() as bundle, _job_server(address) as client:
         order = _pack(checked, folder, Path(bundle)) | {"out": str(folder), "options": options}
         Path(bundle, ORDER).write_text(json.dumps(order), encoding="utf-8")
-        job = client.submit_job(entrypoint=COMMAND, runtime_env={"working_dir": bundle})
+        with environment(SHIP_ALL):
+            job = client.submit_job(entrypoint=COMMAND, runtime_env={"working_dir": bundle})
         log.info("Submitted job %s. It goes on if this command is stopped.", job)
         info = _follow(client, job) if wait else None
     if info and info.status != "SUCCEEDED":
@@ -73,8 +79,10 @@ def submit(
 def _job_server(address: str) -> Iterator[Any]:
     if urlsplit(address).scheme not in ("http", "https"):
         raise InputError("the address must be a job server's, such as http://127.0.0.1:8265.")
+    if "@" in address:  # which errors would quote
+        raise InputError("the address cannot hold a password.", "Set RAY_AUTH_TOKEN instead.")
     if find_spec("aiohttp_cors") is None:
-        raise InputError("`submit` needs Ray's job client.", "Install manymaps[cluster].")
+        raise InputError("`submit` needs Ray's job client.", "In a clone: pip install '.[cluster]'")
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
@@ -90,7 +98,7 @@ def _job_server(address: str) -> Iterator[Any]:
             "the token is missing, or the job server refused it.",
             "Set RAY_AUTH_TOKEN to the cluster's.",
         ) from error
-    except ConnectionError:  # whose text quotes the address, and so any password in it
+    except ConnectionError:
         raise InputError("there is no Ray job server at that address.") from None
     except RuntimeError as error:
         raise RunError(f"the job server refused: {error}") from error

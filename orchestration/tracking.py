@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from manymaps.errors import InputError
 from manymaps.orchestration.tracking_store import open_experiment, set_environment, tracking_uri
 from manymaps.scoring.views import flat_settings
 from manymaps.store.folder import Folder
@@ -84,6 +85,8 @@ class Tracker:
                 except Exception:
                     self._pending.setdefault(folder, update)
                     raise
+        except InputError as error:
+            return str(error)
         except Exception as error:
             return getattr(error, "error_code", type(error).__name__)
         return None
@@ -109,7 +112,9 @@ class Tracker:
         tags["verdict"] = found.verdict if found else ""
         if found and run.data.tags.get("summarised") != found.stamp:
             metrics |= found.metrics
-            figures = {Path(name).name: folder.read(name) for name in found.figures}
+            figures = {
+                Path(name).name: folder.read(name) for name in found.figures if folder.has(name)
+            }
             _log_files(client, run_id, figures)
             tags["summarised"] = found.stamp
         if record.folder not in self._runs:

@@ -56,6 +56,10 @@ def open_experiment(uri: str) -> tuple[Any, str]:
     client = MlflowClient(uri)
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "manymaps")
     if (experiment := client.get_experiment_by_name(name)) is not None:
+        if experiment.lifecycle_stage == "deleted":
+            raise InputError(
+                f'its experiment "{name}" was deleted: restore it, or set MLFLOW_EXPERIMENT_NAME'
+            )
         return client, experiment.experiment_id
     # MLflow would put a database's artifacts in the current folder.
     artifacts = None if database is None else database.with_name(ARTIFACTS).as_uri()

@@ -15,6 +15,7 @@ from manymaps.geography.settings import StateSettings
 from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.searches import best_plan
 from manymaps.orchestration.segments import Segment, check_hash, replay
 from manymaps.orchestration.states import ReadyState
 from manymaps.sampler.audit import Audit
@@ -22,12 +23,12 @@ from manymaps.sampler.graph import Bounds
 from manymaps.sampler.spells import Spells
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.store.folder import Folder
-from manymaps.store.records import EnsembleRecord, Shard, read_ledger
+from manymaps.store.records import EnsembleRecord, Manifest, Shard, read_ledger
 from manymaps.store.shards import read_base, read_spells
 
 COLUMNS = ["ensemble", "status", "plans", "shards", "replayed", "skipped"]
 MOST_FAULTS = 50  # in the message
-Check = Callable[[], None]
+Check = Callable[[], object]
 
 
 def verify(
@@ -52,13 +53,15 @@ def verify(
             if ready.record.folder == stored.folder:  # or its scores are of other definitions
                 named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
                 faults += filter(None, map(_fault, named))
+            searches = [each for each in manifest.searches if each.settings["state"] == name]
+            faults += filter(None, (_fault(partial(best_plan, results.out, s)) for s in searches))
             for record in own:
                 try:
                     audit = _Verifying(results.out, record, ready, replay_all)
                 except (StoreError, InputError) as error:
                     faults.append(str(error))
                     continue
-                faults += audit.step_faults()
+                faults += audit.step_faults(results.manifest)
                 faults += filter(None, threads.map(_fault, audit.checks()))
                 rows.append(audit.row())
     if faults := list(dict.fromkeys(faults)):
@@ -68,7 +71,10 @@ def verify(
             *faults[:MOST_FAULTS],
             *more,
         ]
-        lines.append("To mend a shard or its scores, delete the file and run the study again.")
+        lines.append(
+            "Restore each from a copy. Or, for a shard or its scores, move the file out of OUT and"
+            " run a study that names its ensemble."
+        )
         raise StoreError("\n  ".join(lines))
     return pd.DataFrame(rows, columns=COLUMNS)
 
@@ -104,7 +110,12 @@ class _Verifying:
             self._skipped.append(f"replay, as manymaps {release} had another random stream")
             self._replayed = []
         weights = self._folder.read_table("weights.parquet")["weight"].to_numpy()
-        self._sampler = sampler = Sampler(ensemble, ready.state, ready.graph, weights)
+        sampler = Sampler(ensemble, ready.state, ready.graph, weights)
+        if not _has_its_inputs(sampler, record):
+            self._skipped.append("contiguity, rules and replay, as its state has other inputs now")
+            self._replayed = []
+            return
+        self._sampler = sampler
         law, nest = sampler.law, ensemble.settings.nest
         start = sampler.start(0) if law.rules.frozen.any() else None
         bounds = Bounds(nest, nest) if nest else sampler.bounds
@@ -114,7 +125,8 @@ class _Verifying:
         counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
         return self._record.name, self._ledger.status, *counts, "; ".join(self._skipped)
 
-    def step_faults(self) -> Iterator[str]:
+    def step_faults(self, now: Manifest) -> Iterator[str]:
+        """A run may have extended it since the record was read."""
         ledger, settings = self._ledger, self._record.settings
         where = f"{self._folder}/ledger.json"
         for chain, shards in enumerate(ledger.chains):
@@ -123,7 +135,7 @@ class _Verifying:
                 if (shard.chain, shard.first_step) != (chain, due):
                     yield f"{where} lists {shard.file} where step {due:,} of chain {chain} is due."
                 due = shard.last_step + 1
-        if ledger.status == "complete" and self._sampler:
+        if ledger.status == "complete" and self._sampler and self._record in now.ensembles:
             steps = ledger.steps() + [0] * (settings["chains"] - len(ledger.chains))
             for chain, found in enumerate(steps):
                 if found != (due := settings["steps"]):
@@ -157,6 +169,14 @@ class _Verifying:
         steps, district, offset, runs = stored
         same = steps[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]]
         return all(map(np.array_equal, drawn, same))
+
+
+def _has_its_inputs(sampler: Sampler, record: EnsembleRecord) -> bool:
+    """Once an ensemble has left the study, the plans, tallies or regions that it used may go too."""
+    try:
+        return sampler.dependencies() == record.dependencies
+    except (InputError, KeyError, TypeError):
+        return False
 
 
 def _check_named(out: Folder, ready: ReadyState, plan: str) -> None:

@@ -11,7 +11,13 @@ import pyarrow as pa
 
 from manymaps.scoring.engine import identifier, literal
 from manymaps.store.folder import Folder
-from manymaps.store.records import EnsembleRecord, Ledger, Manifest, read_ledger
+from manymaps.store.records import (
+    EnsembleRecord,
+    Ledger,
+    Manifest,
+    read_ledger,
+    refuse_stale_scores,
+)
 from manymaps.store.scan import AssignmentScan, Span, StepScan
 from manymaps.store.shards import read_base
 
@@ -117,6 +123,10 @@ class Views:
             yield {"state": name}, rows.drop_columns(list(hidden))
 
     def _named(self, table: str) -> Iterator[Part]:
+        for each in self.manifest.ensembles if table != "assignments" else ():
+            own = self.manifest.states[each.settings["state"]]
+            if own.plans:
+                refuse_stale_scores(own, each.name, self.ledgers[each.name])
         for state, record in self.manifest.states.items():
             for name, plan in record.plans.items():
                 folder = self.out / plan.folder

@@ -34,6 +34,7 @@ class StateRecord(BaseModel):
     projection: str | None
     repairs: list[str]
     plans: dict[str, PlanRecord]
+    scores: list[str] = []  # a ledger's `scores`, if they rest on what its named plans' do
 
 
 class EnsembleRecord(BaseModel):
@@ -171,3 +172,12 @@ def write_manifest(out: Folder, manifest: Manifest) -> None:
 
 def write_ledger(out: Folder, ensemble: EnsembleRecord, ledger: Ledger) -> None:
     (out / ensemble.folder).write(LEDGER, ledger.model_dump_json().encode())
+
+
+def refuse_stale_scores(state: StateRecord, name: str, ledger: Ledger) -> None:
+    """Named plans get a changed input's scores at once, and an ensemble once it is rescored."""
+    if state.scores and ledger.scores not in state.scores:
+        raise StoreError(
+            f'ensemble "{name}" still has the scores of earlier inputs, so it cannot be set beside'
+            " a plan. Run the study again, or wait for the run that is rescoring it."
+        )

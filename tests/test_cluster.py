@@ -120,6 +120,9 @@ def test_submit_ships_the_inputs(s3, cluster, study, synthetic, tmp_path):
     (tmp_path / "study").mkdir()
     synthetic[["precinct", "enacted"]].to_csv(tmp_path / "it's $(a) plan.csv", index=False)
     study["states"]["S"]["plans"]["p"] = {"file": "../it's $(a) plan.csv"}
+    (tmp_path / "study/venv").mkdir()  # a name that Ray would leave out
+    synthetic[["precinct", "enacted"]].to_csv(tmp_path / "study/venv/q.csv", index=False)
+    study["states"]["S"]["plans"]["q"] = {"file": "venv/q.csv"}
     out, path = s3(), write_study(study, tmp_path / "study/my study.toml")
     command = ["submit", path, "--out", out, "--address", cluster.jobs]
     done = cli(*command, env=cluster.env)
@@ -130,10 +133,15 @@ def test_submit_ships_the_inputs(s3, cluster, study, synthetic, tmp_path):
     assert fingerprint(results, "named_plans") == fingerprint(local, "named_plans")
     assert results.manifest.study == local.manifest.study
     # The nodes here share a disk, so see that the job read its own copies.
-    assert all(name.startswith("elsewhere/") for name in results.manifest.states["S"].inputs)
+    assert {name.split("/")[0] for name in results.manifest.states["S"].inputs} == {
+        "elsewhere",
+        "venv",
+    }
 
     done = cli(*command, env=cluster.env | {"RAY_AUTH_TOKEN": "0" * 64})
     assert (done.returncode, "job server refused it" in done.stderr) == (2, True), done.stderr
+    done = cli(*command[:-1], cluster.jobs.replace("//", "//me:hunter2@"), env=cluster.env)
+    assert (done.returncode, "hunter2" in done.stderr) == (2, False)
 
 
 @pytest.mark.long

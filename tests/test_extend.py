@@ -7,8 +7,8 @@ from helpers import fingerprint, run
 from servers import fingerprints
 
 import manymaps
-from manymaps import InputError, RunError
-from manymaps.orchestration import segments
+from manymaps import InputError, RunError, StoreError
+from manymaps.orchestration import running, segments
 
 
 def files(out, pattern="ensembles/*/assignments/*/*"):
@@ -180,3 +180,56 @@ def test_the_order_of_a_surcharge_cannot_change(study, tmp_path):
     study["ensembles"]["e"] |= {"surcharge": {"enacted": 0.5, "county": 0.5}, "steps": 400}
     with pytest.raises(InputError, match="drawn with surcharge"):
         run(study, tmp_path)
+
+
+def test_old_and_new_scores_are_never_compared(study, synthetic, tmp_path, monkeypatch):
+    results = run(study, tmp_path / "out")
+    synthetic.assign(blue=3 * synthetic["blue"]).to_parquet(tmp_path / "landslide.parquet")
+    study["states"]["S"]["file"] = str(tmp_path / "landslide.parquet")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(running, "rescore", interrupt)
+        run(study, tmp_path / "out")
+    for ask in (lambda: results.compare("enacted"), lambda: results.sql("FROM named_outcomes")):
+        with pytest.raises(StoreError, match="scores of earlier inputs"):
+            ask()
+    assert len(results.sql("FROM outcomes")) == 600
+    run(study, tmp_path / "out")
+    assert results.compare("enacted").set_index("score").loc["seats", "median"] == 4
+
+
+def test_an_ensemble_that_left_with_its_inputs_is_not_blamed(study, synthetic, tmp_path):
+    synthetic.assign(city=synthetic.index % 3).to_parquet(tmp_path / "cities.parquet")
+    study["states"]["S"]["file"] = str(tmp_path / "cities.parquet")
+    own = study["ensembles"]["e"]
+    more = {"f": own | {"surcharge": {"city": 0.5}}, "g": own | {"start": "enacted"}}
+    run(study | {"ensembles": {"e": own, **more}}, tmp_path / "out")
+    study["states"]["S"]["plans"] = {}
+    run(study, tmp_path / "out")
+    skipped = manymaps.verify(tmp_path / "out").set_index("ensemble")["skipped"]
+    assert skipped.str.contains("other inputs").to_dict() == {"e": False, "f": True, "g": True}
+
+
+def test_an_older_manifest_costs_no_shard(study, tmp_path):
+    study["ensembles"]["f"] = dict(study["ensembles"]["e"])
+    run(study, tmp_path)
+    older = (tmp_path / "manifest.json").read_bytes()
+    study["ensembles"]["f"]["chains"] = 4
+    run(study, tmp_path)
+    shards = files(tmp_path)
+    (tmp_path / "manifest.json").write_bytes(older)
+    del study["ensembles"]["f"]
+    run(study, tmp_path)
+    assert files(tmp_path) == shards
+
+
+def test_an_import_cannot_take_a_tables_name(study, tmp_path):
+    study["ensembles"]["e"] |= {"method": "reversible", "districts": [4], "burn_in": 5}
+    before = fingerprint(run(study, tmp_path / "out"))
+    manymaps.export(tmp_path / "out", tmp_path / "plans.jsonl", chain=0)
+    with pytest.raises(InputError, match='"e" is taken'):
+        manymaps.import_plans(study, tmp_path / "plans.jsonl", tmp_path / "out", name="e")
+    assert fingerprint(manymaps.open(tmp_path / "out")) == before

@@ -86,6 +86,13 @@ def test_measures(shapes):
     assert_measures(read_shapes(shapes).graph, dict(zip("abcd", shapes, strict=False)), KM)
 
 
+@pytest.mark.parametrize("metres", [0.02, 0.9])
+def test_a_crack_that_runs_out_to_the_border_is_closed(metres):
+    graph = read_shapes([box(0, 0, 1, 1), box(1 + metres / KM, 0, 2, 1), box(0, 1, 2, 2)]).graph
+    assert graph.length == pytest.approx([KM] * 3, rel=1e-3)
+    assert graph.outer_border.sum() == pytest.approx(8 * KM, rel=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_generated_maps_are_measured_and_left_alone(seed):
     frame = synthetic_state(40, 2, seed)

@@ -68,6 +68,10 @@ def test_csv_as_saved(read_csv, saved):
         PLAN.replace("002,1", "002,1.0").replace(",10", ",1.000e+01"),
         "District,GEOID\n10,011\n2,010\n1,002\n1,001\n",
         PLAN.replace(",", "|37|").replace("|37|D", "|COUNTYFP|D"),
+        PLAN.replace("GEOID,District", "GEOID20,CD118"),
+        PLAN.replace("GEOID,District", "GEOID10,plan2"),
+        PLAN.replace("GEOID,District", ",district"),
+        "Plan, final, v2\n" + PLAN.replace(",", ";"),
         PLAN.replace("GEOID,District", '"id-lowell-3-Council",assignment'),
     ],
 )
@@ -90,6 +94,14 @@ def test_plan_layouts(read_csv, text):
         ("plan", PLAN.replace(",1\n", ",a\n").replace(",2", ",A"), 'also "A" for 1 unit: 010'),
         ("plan", "", "empty"),
         ("plan", PLAN.replace(",10", ",1 or 2"), 'but has "1 or 2" for 1 unit: 011'),
+        ("plan", PLAN.replace(",1\n", ",TBD\n"), 'but has "TBD" for 2 units: 001, 002'),
+        ("plan", PLAN.replace(",1\n", ",-999\n"), "no district to 2 units"),
+        ("plan", "id,CD116,new\n001,1,1\n002,1,2\n010,2,1\n011,2,2\n", "districts: CD116, new"),
+        ("plan", "id,pop,District\n001,1,\n002,1,\n010,2,\n011,2,\n", "no district to 4"),
+        ("table", TABLE.replace("2.5", '"1,46"'), "not a number for 1 unit: 002"),
+        ("table", "GEOID,votes,x\n001,1,200,\n002,2,\n010,0,\n011,7,\n", "more cells"),
+        ("table", TABLE + "ABSENTEE,40*\n", "match no unit: ABSENTEE"),
+        ("table", "GEOID\tvotes\n" + "".join(f"{i}\t1,234\n" for i in IDS), "or a fraction"),
         ("table", TABLE.replace("011,7\n", ""), "no row for 1 unit: 011"),
         ("table", TABLE.replace(",7", ","), "is blank for 1 unit: 011"),
         ("table", TABLE.replace(",7", ",-7"), "is negative for 1 unit: 011"),
@@ -107,6 +119,38 @@ def test_csv_faults(read_csv, role, text, message):
 def test_labels_that_look_alike_are_one_district(read_csv):
     text = "GEOID,District\n001,Pe\u00f1a 1\n002,Pen\u0303a  1\n010,B\n011,B\n"
     assert read_csv("plan", text) == ["Peña 1", "Peña 1", "B", "B"]
+
+
+def test_a_title_above_a_wide_table(read_csv):
+    wide = "".join(row.replace(",", ",1" * 40 + ",", 1) for row in TABLE.splitlines(True))
+    assert read_csv("table", "Results\n" + wide) == [14519, 2.5, 0, 7]
+
+
+def test_a_column_that_counts_rows_is_not_taken_for_the_ids(tmp_path):
+    graph = grid(2, 3)
+    nx.set_node_attributes(graph, {node: node + 1 for node in graph}, "ID")
+    write_graph(graph, tmp_path / "g.json")
+    rows = "1,1,1\n2,4,1\n3,2,2\n4,5,2\n5,3,3\n6,6,3\n"
+    (tmp_path / "p.csv").write_text("OBJECTID,ID,District\n" + rows)
+    state = read("g.json", tmp_path, id="ID", plans={"p": {"file": "p.csv"}})
+    by_id = state.plans["p"].assignment[state.graph.unit.argsort()]
+    assert by_id.tolist() == [0, 1, 2, 0, 1, 2]
+    (tmp_path / "p.csv").write_text("OBJECTID,unit,District\n" + rows)
+    with pytest.raises(InputError, match="two columns that could be the ids"):
+        read("g.json", tmp_path, id="ID", plans={"p": {"file": "p.csv"}})
+
+
+def test_parts_that_pair_by_place_must_agree(synthetic, tmp_path):
+    synthetic[["population", "geometry"]].to_file(tmp_path / "a.shp")
+    synthetic[["population", "geometry"]][1:].to_file(tmp_path / "b.shp")
+    (tmp_path / "b.dbf").replace(tmp_path / "a.dbf")
+    with pytest.raises(InputError, match=f"{len(synthetic)} shapes, and {len(synthetic) - 1} rows"):
+        read(tmp_path / "a.shp")
+    document = nx.adjacency_data(grid(3, 4))
+    document["nodes"].append(document["nodes"].pop(0))
+    (tmp_path / "g.json").write_text(json.dumps(document))
+    with pytest.raises(InputError, match="only one end lists"):
+        read(tmp_path / "g.json")
 
 
 def test_spare_rows_and_decimal_commas(read_csv):
@@ -144,6 +188,9 @@ def test_several_layers_and_no_crs(synthetic, tmp_path):
     synthetic.to_crs(3857).set_crs(None, allow_override=True).to_parquet(tmp_path / "b.parquet")
     with pytest.raises(InputError, match='crs = "EPSG'):
         read(tmp_path / "b.parquet")
+    synthetic.to_crs(4326).to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(InputError, match="not in its coordinate system"):
+        read(tmp_path / "c.parquet", crs="EPSG:3857")
     area = read(tmp_path / "b.parquet", crs="EPSG:3857").graph.area.sum()
     assert area == pytest.approx(synthetic.area.sum(), rel=1e-4)
 

@@ -2,7 +2,9 @@ import pytest
 from helpers import fingerprint, run
 from mlflow import MlflowClient
 
-from manymaps import InputError
+import manymaps
+from manymaps import InputError, RunError
+from manymaps.orchestration import searches
 
 GOLD_SEATS = {"score": "seats", "election": "E", "party": "gold"}
 OVER = {"score": "districts_over", "tally": "minority", "of": "population", "over": 0.2}
@@ -75,3 +77,26 @@ def test_faults_come_before_the_search(searching, tmp_path):
     with pytest.raises(InputError, match="negative"):
         run(searching, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_a_search_that_stops_costs_nothing_else(searching, tmp_path, monkeypatch, error):
+    short = searching["searches"]["best"] | {"minimize": "cut_edges", "steps": 50, "chains": 1}
+    del short["seed"]
+    searching["searches"] = {"first": short, "second": short | {"steps": 60}}
+    usual, keys = searches.search_segment, []
+
+    def once_stopped(graph, weights, law, key, at, steps):
+        keys.extend([key] * (steps == 60))
+        if len(keys) == 1:
+            raise error
+        return usual(graph, weights, law, key, at, steps)
+
+    monkeypatch.setattr(searches, "search_segment", once_stopped)
+    with pytest.raises(RunError if error is MemoryError else error):
+        run(searching, tmp_path)
+    results = manymaps.open(tmp_path)
+    assert results.sql("SELECT search FROM searches")["search"].tolist() == ["first"]
+    assert len(results.sql("FROM plans")) == (3000 if error is MemoryError else 0)
+    assert len(run(searching, tmp_path).sql("FROM named_plans")) == 2
+    assert keys[0] == keys[1]

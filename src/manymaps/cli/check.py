@@ -24,6 +24,8 @@ def check(
 
     if map is not None and map.suffix.lower() not in PICTURES:
         raise InputError(f"the map's name, {map}, must end in one of {', '.join(PICTURES)}.")
+    if map is not None and not map.parent.is_dir():
+        raise InputError(f"there is no folder {map.parent}.")
     logging.getLogger("manymaps").setLevel(logging.WARNING)  # the report has every note
     found = check(study)
     print(found)
