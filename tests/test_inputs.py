@@ -188,7 +188,8 @@ def test_several_layers_and_no_crs(synthetic, tmp_path):
     synthetic.to_crs(3857).set_crs(None, allow_override=True).to_parquet(tmp_path / "b.parquet")
     with pytest.raises(InputError, match='crs = "EPSG'):
         read(tmp_path / "b.parquet")
-    synthetic.to_crs(4326).to_parquet(tmp_path / "c.parquet")
+    in_iowa = synthetic.set_crs(26915, allow_override=True).translate(4e5, 4.6e6).to_crs(4326)
+    synthetic.set_geometry(in_iowa).to_parquet(tmp_path / "c.parquet")
     with pytest.raises(InputError, match="not in its coordinate system"):
         read(tmp_path / "c.parquet", crs="EPSG:3857")
     area = read(tmp_path / "b.parquet", crs="EPSG:3857").graph.area.sum()
