@@ -100,6 +100,7 @@ def _from_file(results: "Results", name: str, path: Path) -> Subject:
 
     state = results.state(name)
     plan = read_plan(path, state.graph.unit, results.manifest.states[name].settings["id"])
-    tables = make_scorer(state, hulls=True).score_plan(plan)
+    own = (each.settings for each in results.manifest.ensembles if each.settings["state"] == name)
+    tables = make_scorer(state, hulls=any(settings["scores"] for settings in own)).score_plan(plan)
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
     return Subject(path.name, name, plan.assignment, tables, faults, digest)
