@@ -1,6 +1,8 @@
 """Whole runs, with every plan stored and scored, beside GerryChain and frcw."""
 
 import statistics
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from peers import Frcw, gerrychain_rate, gerrychain_swap_rate
@@ -32,6 +34,12 @@ def rate(study: dict[str, Any], steps: int) -> tuple[float, float]:
     return (steps - SHORT) / (cost.cpu - base), stored / steps
 
 
+def between(peer: Callable[[], float] | None, study: dict[str, Any], steps: int) -> tuple[Any, ...]:
+    """`rate`, and the mean of a peer's just before and after, since a machine's speed drifts."""
+    before, ours = peer and peer(), rate(study, steps)
+    return *ours, peer and (before + peer()) / 2
+
+
 def from_plan(name: str, districts: int, percent: int, **settings: Any) -> dict[str, Any]:
     settings = {"start": "p", "burn_in": 0, "tolerance": percent / 100, **settings}
     return study_of(bench_state(name, f"k{districts}_t{percent}"), districts=districts, **settings)
@@ -57,13 +65,10 @@ def recom(frcw: Frcw | None) -> None:
             for percent, steps in ((5, most), (1, most // 2)):
                 start = f"k{districts}_t{percent}"
                 study = from_plan(name, districts, percent, trees_per_pair=1)
-                # frcw runs before and after, since a machine's speed drifts.
-                timed = (file, start, percent / 100, steps // 40)
-                before = frcw and frcw.rate(*timed)
-                ours, size = rate(study, steps)
-                after = frcw and frcw.rate(*timed)
+                theirs = frcw and partial(frcw.rate, file, start, percent / 100, steps // 40)
+                ours, size, peer = between(theirs, study, steps)
                 chain = gerrychain_rate(file, start, percent / 100, seconds=2)
-                peer = (before + after) / 2 if frcw else FRCW_WITHOUT_BINARY * chain
+                peer = peer or FRCW_WITHOUT_BINARY * chain
                 ratios.append(ours / peer)
                 row(
                     name,
@@ -83,10 +88,8 @@ def recom(frcw: Frcw | None) -> None:
 def methods(frcw: Frcw | None) -> None:
     row = table("Other chains", "chain", "manymaps", "peer", "its rate", "ratio")
     file = DATA / "bench/NC.json"
-    ours, peer = (
-        rate(from_plan("NC", 13, 5), 600_000)[0],
-        gerrychain_rate(file, "k13_t5", 0.05, 15),
-    )
+    theirs = partial(gerrychain_rate, file, "k13_t5", 0.05, 8)
+    ours, _, peer = between(theirs, from_plan("NC", 13, 5), 600_000)
     row("default ReCom", ours, "GerryChain", peer, ours / peer)
     fresh = {"trees_per_pair": 1}
     for label, settings, steps, variant in (
@@ -104,16 +107,16 @@ def methods(frcw: Frcw | None) -> None:
             ["reversible", "-M", "30", "--batch-size", "32"],
         ),
     ):
-        ours = rate(from_plan("NC", 13, 5, **settings), steps)[0]
-        theirs = frcw.rate(file, "k13_t5", 0.05, steps // 15, *variant) if frcw else None
-        row(label, ours, "frcw", theirs, ours / theirs if theirs else None)
+        theirs = frcw and partial(frcw.rate, file, "k13_t5", 0.05, steps // 20, *variant)
+        ours, _, peer = between(theirs, from_plan("NC", 13, 5, **settings), steps)
+        row(label, ours, "frcw", peer, peer and ours / peer)
 
     file = DATA / "oh/OH_house_22.json"
     house = {"file": str(file), "plans": {"p": "E_S_ID"}}
     house["elections"] = {"E": dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))}
     swap = study_of(house, method="swap", nest=3, start="p")
-    peer = gerrychain_swap_rate(file, "E_S_ID")
-    row("Swap, Ohio", ours := rate(swap, 25_000_000)[0], "GerryChain", peer, ours / peer)
+    ours, _, peer = between(partial(gerrychain_swap_rate, file, "E_S_ID"), swap, 25_000_000)
+    row("Swap, Ohio", ours, "GerryChain", peer, ours / peer)
     row(
         "exact, Ohio",
         rate(study_of(house, method="exact", nest=3), 500_000)[0],
