@@ -11,13 +11,14 @@ from manymaps.sampler.graph import Bounds, Graph
 from manymaps.sampler.pairs import any_pair, find_contacts, update_contacts
 from manymaps.sampler.partition import Partition
 from manymaps.sampler.recom import Room, empty_room
-from manymaps.sampler.region import EDGES, NODES, keep_first_number, merge
+from manymaps.sampler.region import EDGES, NODES, Region, keep_first_number
 from manymaps.sampler.rules import MOVED, NO_CUT, NOT_ADJACENT, SEAM, Judge, is_frozen, propose
+from manymaps.sampler.shelf import Shelf, drop_pairs, empty_shelf, take_pair
 from manymaps.sampler.spells import Log
 from manymaps.sampler.starts import random_plan
 from manymaps.sampler.streams import below, draw, uniform
-from manymaps.sampler.trees import balanced_cuts, mark_sides
-from manymaps.sampler.wilson import lay_out, walk_tree
+from manymaps.sampler.trees import Tree, balanced_cuts, mark_sides
+from manymaps.sampler.wilson import walk_tree
 
 
 class Reversible(NamedTuple):
@@ -31,7 +32,8 @@ class Reversible(NamedTuple):
         self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log
     ) -> None:
         room = empty_room(graph, len(plan.first_run))
-        if needed := _run(graph, self, plan, room, judge, stream, clock, log):
+        shelf = empty_shelf(room.region, room.walk)
+        if needed := _run(graph, self, plan, room, shelf, judge, stream, clock, log):
             raise InputError(
                 f"an acceptance probability passed 1 with max_balanced_cuts = {self.max_balanced_cuts}.",
                 f"It must be at least {needed}. Leave some room, and run it under a new name or OUT.",
@@ -44,13 +46,14 @@ def _run(
     method: Reversible,
     plan: Partition,
     room: Room,
+    shelf: Shelf,
     judge: Judge,
     stream: int,
     clock: Clock,
     log: Log,
 ) -> int:
     """Take steps until the clock pauses. Return 0, or the M that a proposal needed."""
-    region, limit = room.region, method.max_balanced_cuts
+    tree, limit = room.tree, method.max_balanced_cuts
     find_contacts(graph, plan, room.contacts)
     while True:
         key, moved = draw(stream, clock.step), False
@@ -58,33 +61,36 @@ def _run(
         if not room.contacts[a, b]:
             judge.rejections[NOT_ADJACENT] += 1
         elif not is_frozen(judge, a, b):
-            merge(graph, plan, a, b, region)
-            cuts, seam = _cut_a_tree(room, method.bounds, draw(key, 1), clock)
+            region, walk = take_pair(graph, plan, a, b, shelf, room.region, room.walk)
+            walk_tree(region, walk, draw(draw(key, 1), 0), False, tree)
+            clock.trees += 1
+            clock.effort -= 2 * region.size[NODES]
+            cuts, bar = (
+                i64(balanced_cuts(region, tree, method.bounds)),
+                uniform(draw(key, 2)) * limit,
+            )
+            # A seam is at least 1, so most cuts are turned down before theirs is counted.
+            seam = _cut(region, tree, cuts, draw(draw(key, 1), 1)) if bar < cuts else 1
             if cuts > limit * seam:
                 return -(-cuts // seam)
-            if uniform(draw(key, 2)) * limit * seam < cuts:
+            if bar * seam < cuts:
                 a, b = keep_first_number(region, plan, a, b)
                 moved = propose(judge, region, plan, a, b, draw(key, 3)) == MOVED
             else:
                 judge.rejections[SEAM if cuts else NO_CUT] += 1
-        if moved:
-            update_contacts(graph, plan, region, a, b, room.contacts)
+            if moved:
+                update_contacts(graph, plan, region, a, b, room.contacts)
+                drop_pairs(shelf, a, b)
         clock.effort -= 1
         if not tick(clock, plan, log, moved):
             return 0
 
 
 @kernel
-def _cut_a_tree(room: Room, bounds: Bounds, stream: int, clock: Clock) -> tuple[int, int]:
-    """Mark a uniform balanced cut of a uniform tree. Returns how many there were, and its seam."""
-    region, tree = room.region, room.tree
-    lay_out(region, room.walk, False)
-    walk_tree(region, room.walk, draw(stream, 0), False, tree)
-    clock.trees += 1
-    clock.effort -= 2 * region.size[NODES]
-    cuts, seam = balanced_cuts(region, tree, bounds), 0
-    if cuts > u64(0):
-        mark_sides(region, tree, tree.cuts[below(draw(stream, 1), cuts)])
-        for edge in range(u64(region.size[EDGES])):
-            seam += region.side[region.tail[edge]] != region.side[region.head[edge]]
-    return i64(cuts), seam
+def _cut(region: Region, tree: Tree, cuts: int, bits: int) -> int:
+    """Mark the sides of a uniform balanced cut; return its seam, the edges between them."""
+    mark_sides(region, tree, tree.cuts[below(bits, cuts)])
+    seam = 0
+    for edge in range(u64(region.size[EDGES])):
+        seam += region.side[region.tail[edge]] != region.side[region.head[edge]]
+    return seam
