@@ -19,7 +19,7 @@ from manymaps.store.folder import Folder
 from manymaps.store.records import read_manifest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ExactNestings:
     """Every nested plan of one House map. Counts are Python integers, as they can pass 2⁶⁴."""
 

@@ -63,8 +63,7 @@ def open_experiment(uri: str) -> tuple[Any, str]:
         return client, experiment.experiment_id
     # MLflow would put a database's artifacts in the current folder.
     artifacts = None if database is None else database.with_name(ARTIFACTS).as_uri()
-    tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on GenAI traces
-    return client, client.create_experiment(name, artifacts, tags)
+    return client, client.create_experiment(name, artifacts)
 
 
 def _forget_connections(uri: str) -> None:

@@ -116,7 +116,8 @@ def verify(
 def ui(out: Out, port: int = 5000) -> None:
     """Serve the MLflow UI for OUT, on loopback, until interrupted."""
     server = manymaps.ui(out, port)
-    print(f"MLflow is starting at http://127.0.0.1:{port}", file=sys.stderr)
+    runs = "#/experiments/1/runs?workflowType=machine_learning"  # its front page is for GenAI
+    print(f"MLflow is starting at http://127.0.0.1:{port}/{runs}", file=sys.stderr)
     try:
         if server.wait():
             raise manymaps.RunError("the MLflow UI stopped. If the port is in use, give --port.")
