@@ -98,9 +98,9 @@ def _from_file(results: "Results", name: str, path: Path) -> Subject:
     from manymaps.geography.plans import pieces_fault
     from manymaps.scoring.scorer import make_scorer
 
-    state = results.state(name)
-    plan = read_plan(path, state.graph.unit, results.manifest.states[name].settings["id"])
-    own = (each.settings for each in results.manifest.ensembles if each.settings["state"] == name)
+    state, manifest = results.state(name), results.manifest
+    plan = read_plan(path, state.graph.unit, manifest.states[name].settings["id"])
+    own = (each.settings for each in manifest.ensembles if each.settings["state"] == name)
     tables = make_scorer(state, hulls=any(settings["scores"] for settings in own)).score_plan(plan)
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
     return Subject(path.name, name, plan.assignment, tables, faults, digest)

@@ -24,7 +24,7 @@ from manymaps.sampler.replay import stretches
 from manymaps.store.folder import Folder
 from manymaps.store.formats import read_plans
 from manymaps.store.lock import writer_lock
-from manymaps.store.records import FORMAT, LEDGER, Manifest, read_manifest, write_ledger
+from manymaps.store.records import FORMAT, Manifest, read_manifest, write_ledger
 
 File = str | os.PathLike[str]
 
@@ -83,8 +83,7 @@ def import_plans(
     with writer_lock(folder):
         if read_manifest(folder) != before:
             raise InputError(f"another run has just written to {folder}.", "Try again.")
-        if (folder / job.record.folder).has(LEDGER):
-            refuse_to_overwrite(folder, job.record)
+        refuse_to_overwrite(folder, job.record)
         to = Destination(folder / job.record.folder, job.scores.scores, job.hulls, None)
         ledger = job.scores.model_copy(update={"status": "complete", "chains": [[] for _ in paths]})
         try:

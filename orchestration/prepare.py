@@ -116,7 +116,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
             sampler = _continuing(out, sampler, was)
         jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
         jobs[-1].check()
-        if out and not was and (out / ensemble.folder).has(LEDGER):
+        if out and not was:
             refuse_to_overwrite(out, jobs[-1].record)
     for each in [*study.searches, *study.ensembles]:
         if _waits(each, states):
@@ -135,7 +135,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
 
 
 def refuse_to_overwrite(out: Folder, record: EnsembleRecord) -> None:
-    if any(read_ledger(out, record).steps()):
+    if (out / record.folder).has(LEDGER) and any(read_ledger(out, record).steps()):
         raise InputError(
             f"{out}/{record.folder} holds plans that OUT's manifest does not list.",
             "Restore manifest.json, or use another OUT.",
@@ -230,8 +230,7 @@ def _continuing(out: Folder, sampler: Sampler, record: EnsembleRecord) -> Sample
 
     # The settings on record describe the stored plans, so they never fall below them.
     ledger = read_ledger(out, record)
-    used = max((shard.chain + 1 for shard in ledger.shards()), default=0)
-    steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, used)
+    steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, ledger.used_chains())
     if now.max_steps is not None and record.settings["max_steps"] is not None:
         steps = max(steps, min(record.settings["steps"], now.max_steps))  # an extension under way
     if (steps, chains) != (now.steps, now.chains) and now.max_steps is None:

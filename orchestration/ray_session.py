@@ -50,7 +50,7 @@ def caller_has_ray() -> bool:
 
 @contextmanager
 def ray_session(
-    address: str | None, cpus: int | None, meanwhile: Callable[[], object] = lambda: None
+    address: str | None, cpus: int | None, meanwhile: Callable[[], object]
 ) -> Iterator[None]:
     """A Ray that the caller has started is used as it is, and left running.
 

@@ -25,8 +25,7 @@ class Running:
         self.job, self._books = job, books
         self.ledger: Ledger = read_ledger(books.out, job.record)
         # A chain with shards stays, even if an older manifest knows nothing of it.
-        used = [shard.chain + 1 for shard in self.ledger.shards()]
-        chains = max([job.ensemble.settings.chains, *used])
+        chains = max(job.ensemble.settings.chains, self.ledger.used_chains())
         self.ledger.chains = (self.ledger.chains + [[] for _ in range(chains)])[:chains]
         self.failure: Exception | None = None
         self._to = Destination(

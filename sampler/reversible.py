@@ -65,10 +65,8 @@ def _run(
             walk_tree(region, walk, draw(draw(key, 1), 0), False, tree)
             clock.trees += 1
             clock.effort -= 2 * region.size[NODES]
-            cuts, bar = (
-                i64(balanced_cuts(region, tree, method.bounds)),
-                uniform(draw(key, 2)) * limit,
-            )
+            cuts = i64(balanced_cuts(region, tree, method.bounds))
+            bar = uniform(draw(key, 2)) * limit
             # A seam is at least 1, so most cuts are turned down before theirs is counted.
             seam = _cut(region, tree, cuts, draw(draw(key, 1), 1)) if bar < cuts else 1
             if cuts > limit * seam:

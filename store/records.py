@@ -117,6 +117,10 @@ class Ledger(BaseModel):
     def rejections(self) -> dict[str, int]:
         return dict(sum((Counter(shard.rejections) for shard in self.shards()), Counter()))
 
+    def used_chains(self) -> int:
+        """How many chains it takes to hold every shard."""
+        return max((shard.chain + 1 for shard in self.shards()), default=0)
+
     def steps(self) -> list[int]:
         return [chain[-1].last_step if chain else 0 for chain in self.chains]
 
