@@ -186,6 +186,7 @@ class EnsembleSettings(Settings):
     invalid: str | None = None
     scores: list[str] = []
     source: dict[str, str] | None = None  # of an imported ensemble: its file's SHA-256
+    independent: bool | None = None  # of an imported ensemble: its plans are independent draws
 
     def recorded(self) -> dict[str, Any]:
         start = self.start[0] if self.start and len(self.start) == 1 else self.start
