@@ -53,3 +53,43 @@ def test_a_stored_study_goes_on_to_the_plans_of_one_run(stored, tmp_path):
     for view in ("assignments", "plans"):
         query = f"FROM {view} ORDER BY ALL"
         pd.testing.assert_frame_equal(extended.sql(query), fresh.sql(query))
+
+
+@pytest.fixture
+def with_rules(tmp_path):
+    """Format 1 with every rule, a surcharge, uniform trees, searches, a `base` and an import.
+
+    Beside OUT are its scores, and the plans that the release drew for 4 chains of 200 steps.
+    """
+    shutil.unpack_archive(Path(__file__).parent / "data/format-1-rules.zip", tmp_path)
+    return tmp_path
+
+
+def assert_as_released(results, view, file):
+    expected = pd.read_parquet(file)
+    found = results.sql(f"SELECT {', '.join(expected.columns)} FROM {view} ORDER BY ALL")
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_categorical=False)
+
+
+def test_a_released_store_opens_verifies_and_reports(with_rules):
+    results = manymaps.open(with_rules / "out")
+    for view in ("plans", "outcomes"):
+        assert_as_released(results, view, with_rules / f"{view}.parquet")
+    checked = manymaps.verify(results.out.root, replay_all=True).query("ensemble != 'theirs'")
+    assert len(checked) == 6 and checked["replayed"].equals(checked["shards"])
+    assert not checked["skipped"].any()
+    page = Path(results.report(plans="enacted")).read_text("utf-8")
+    assert all(f"{name}" in page for name in results.names())
+
+
+def extend(folder):
+    study = folder / "study.toml"
+    longer = study.read_text().replace("chains = 2\nsteps = 20", "chains = 4\nsteps = 200")
+    study.write_text(longer)
+    return run(study, folder / "out")
+
+
+def test_a_released_store_extends_with_the_releases_plans(with_rules):
+    results = extend(with_rules)
+    assert_as_released(results, "assignments", with_rules / "extended.parquet")
+    assert manymaps.verify(results.out.root)["plans"].sum() == 6 * 800 + 20
