@@ -1,19 +1,19 @@
-"""How kernels are compiled and cached."""
+"""The decorator that compiles a function to a kernel, and the types that kernels share."""
 
-import hashlib
-import os
 import platform
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
 import numpy as np
-import platformdirs
 from filelock import FileLock
+from numba.core.registry import CPUDispatcher
 from numpy.typing import NDArray
+
+from manymaps.kernel_cache import FOLDER, Locator, short_hash
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,23 +27,15 @@ i64: Any = numba.int64
 if platform.machine().lower() in ("x86_64", "amd64"):
     llvmlite.binding.set_option("", "-x86-cmov-converter=false")
 
-
-def _cache_folder() -> Path | None:
-    """A folder named after all kernel sources: numba alone misses an edit to a callee's file."""
-    package = Path(__file__).parent
-    sources = [path.read_bytes() for path in sorted(package.glob("*/*.py"))]
-    kernels = [source for source in sources if b"@kernel" in source]
-    digest = hashlib.sha256(b"".join([Path(__file__).read_bytes(), *kernels])).hexdigest()
-    base = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("manymaps")
-    folder = Path(base, f"kernels-{digest[:16]}")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-CACHE = _cache_folder()
+OPTIONS = {
+    "nopython": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+LONGEST_WAIT = 600  # seconds, for another process to compile
 
 
 def kernel(function: Function) -> Function:
@@ -53,30 +45,35 @@ def kernel(function: Function) -> Function:
     operation per array per call.
     """
     config: Any = numba.config
-    usual, config.CACHE_DIR = config.CACHE_DIR, str(CACHE)
-    try:
-        jit = numba.njit(  # type: ignore[call-overload]
-            cache=CACHE is not None,
-            nogil=True,
-            error_model="numpy",
-            forceinline=True,
-            no_cfunc_wrapper=True,
-            _nrt=False,
-        )
-        dispatcher = jit(function)
-    finally:
-        config.CACHE_DIR = usual
-    if CACHE is not None:
-        dispatcher.compile = partial(_compile_once, CACHE, function, dispatcher.compile)
+    if config.DISABLE_JIT:
+        return function
+    dispatcher = _Kernel(function, targetoptions=dict(OPTIONS))
+    usual = config.CACHE_LOCATOR_CLASSES  # which the caller's own numba functions keep
+    config.CACHE_LOCATOR_CLASSES = f"{Locator.__module__}.{Locator.__name__}"
+    with suppress(RuntimeError):  # the folder is read-only, so each process compiles for itself
+        dispatcher.enable_caching()
+    config.CACHE_LOCATOR_CLASSES = usual
     return cast(Function, dispatcher)
 
 
-def _compile_once(cache: Path, function: Any, compile_: Callable[..., Any], signature: Any) -> Any:
-    """With a cold cache, let one process on a machine compile while the others wait to load."""
-    if any(cache.glob(f"*/*.{function.__name__}-*.nbc")):
-        return compile_(signature)
-    with FileLock(cache / "lock", is_singleton=True):
-        return compile_(signature)
+class _Kernel(CPUDispatcher):
+    """A numba function that one process compiles, while the others wait to load the result."""
+
+    def compile(self, sig: Any) -> Any:
+        if self.stats.cache_path is None:
+            return super().compile(sig)
+        name = short_hash(self.py_func.__qualname__, str(sig))
+        compiled = Path(self.stats.cache_path, f"{name}.compiled")
+        if compiled.exists():
+            return super().compile(sig)
+        # A marker file in place of flock would outlive a kill, so there it goes without a lock.
+        lock = FileLock(FOLDER / "lock", LONGEST_WAIT, is_singleton=True, fallback_to_soft=False)
+        with ExitStack() as stack:
+            with suppress(OSError):
+                stack.enter_context(lock)
+            entry_point = super().compile(sig)
+            compiled.touch()
+        return entry_point
 
 
 def frozen(values: Any, dtype: Any) -> Array:
