@@ -27,7 +27,9 @@ def run(
     workers: int | None = None,
     address: str | None = None,
     in_process: bool = False,
+    tracking: bool = True,
     tracking_uri: str | None = None,
+    experiment: str | None = None,
     segment_steps: int | None = None,
     progress: bool = True,
 ) -> "Results":
@@ -35,11 +37,14 @@ def run(
 
     `study` is a TOML file, or a dictionary of the same shape. OUT is a folder or an s3:// URI.
     Chains run on a private local Ray, on the cluster at `address`, or `in_process`.
+    MLflow's store at `tracking_uri` gets a run for each ensemble, in the experiment named
+    `experiment`. Without `tracking`, MLflow is not used.
     `segment_steps` caps the steps in a shard. None of the options changes any plan.
     """
     if in_process and (address or workers):
         raise InputError("a run in process has no workers and no address.", "Choose one.")
     check_counts(workers, segment_steps)
+    check_tracking(tracking, tracking_uri, experiment)
     folder, checked = Folder.at(out), runnable(study)
     with ExitStack() as stack:
         # An OUT that exists is locked before it is read. A new one is not made for a wrong study.
@@ -72,24 +77,29 @@ def run(
             work = prepare(checked, folder, manifest)
             manifest = work.write(folder)
 
-        books, tracker = Books(folder, manifest), Tracker(folder, tracking_uri, manifest)
-        books.watchers.append(tracker.update)
+        books = Books(folder, manifest)
+        tracker = Tracker(folder, manifest, tracking_uri, experiment) if tracking else None
+        if tracker:
+            books.watchers.append(tracker.update)
         ensembles = [Running(job, books) for job in work.jobs]
         try:
             for each in ensembles:
                 each.begin()
             pool = crew.pool() if any(each.has_work() for each in ensembles) else InProcess()
-            tracker.start()  # not before Ray: two threads that import at once can deadlock
+            if tracker:
+                tracker.start()  # not before Ray: two threads that import at once can deadlock
             with progress_display(lambda: [each.steps() for each in ensembles], progress) as show:
                 drive(pool, [each.life(pool, segment_steps, show) for each in ensembles])
         finally:
             for each in ensembles:
                 with suppress(OSError):  # as on a full disk, which is then the error to report
                     each.interrupt()
-            tracker.finish()
+            if tracker:
+                tracker.finish()
             if crew.private:  # on a cluster, a job's folder goes when it leaves Ray
                 crew.close()
-            tracker.wait()
+            if tracker:
+                tracker.wait()
     faults = [(f'search "{name}" stopped: {error}', error) for name, error in failures.items()]
     faults += [
         (f'ensemble "{each.job.record.name}", {each.ledger.error}', each.failure)
@@ -110,6 +120,13 @@ def runnable(study: StudySource | Study) -> Study:
 def check_counts(workers: int | None, segment_steps: int | None) -> None:
     if any(value is not None and value < 1 for value in (workers, segment_steps)):
         raise InputError("workers and segment steps must be 1 or more.")
+
+
+def check_tracking(tracking: bool, uri: str | None, experiment: str | None) -> None:
+    if not tracking and (uri or experiment):
+        raise InputError("a run without tracking has no tracking URI or experiment.", "Choose one.")
+    if experiment is not None and not 0 < len(experiment.strip()) <= 256:
+        raise InputError("an experiment's name must have from 1 to 256 characters.")
 
 
 class _Crew(ExitStack):

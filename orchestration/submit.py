@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 from manymaps.errors import InputError, RunError
 from manymaps.geography.settings import StateSettings
 from manymaps.orchestration.ray_session import environment
-from manymaps.orchestration.run import check_counts, runnable
+from manymaps.orchestration.run import check_counts, check_tracking, runnable
 from manymaps.orchestration.states import input_files, input_hashes
 from manymaps.orchestration.study import Study, StudySource, read_study
 from manymaps.store.folder import Folder
@@ -44,7 +44,9 @@ def submit(
     address: str,
     *,
     workers: int | None = None,
+    tracking: bool = True,
     tracking_uri: str | None = None,
+    experiment: str | None = None,
     segment_steps: int | None = None,
     wait: bool = True,
 ) -> str:
@@ -54,13 +56,20 @@ def submit(
     the cluster's environment. No credential is sent with it.
     """
     check_counts(workers, segment_steps)
+    check_tracking(tracking, tracking_uri, experiment)
     checked, folder = runnable(study), Folder.at(out)
-    if tracking_uri and any(mark in tracking_uri for mark in "@?"):
+    if tracking_uri and not tracking_uri.startswith("sqlite:") and set(tracking_uri) & set("@?"):
         raise InputError(
             "a job's files are kept on the cluster, so its tracking URI cannot hold credentials.",
             "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD on the head node.",
         )
-    options = {"workers": workers, "tracking_uri": tracking_uri, "segment_steps": segment_steps}
+    options = {
+        "workers": workers,
+        "tracking_uri": tracking_uri,
+        "segment_steps": segment_steps,
+        "tracking": tracking,
+        "experiment": experiment,
+    }
     with tempfile.TemporaryDirectory() as bundle, _job_server(address) as client:
         order = _pack(checked, folder, Path(bundle)) | {"out": str(folder), "options": options}
         Path(bundle, ORDER).write_text(json.dumps(order), encoding="utf-8")

@@ -1,115 +1,93 @@
-"""Where MLflow keeps its runs, and its UI."""
+"""The store where MLflow keeps its runs, and the experiment in it that manymaps logs to."""
 
 import logging
 import os
+import re
 import sqlite3
-import subprocess
-import sys
-from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
-from manymaps.errors import InputError
+from manymaps.errors import InputError, StoreError
+from manymaps.orchestration.tracking_database import (
+    create,
+    mend,
+    parse_sqlite_uri,
+    refuse_unusable,
+    sqlite_uri,
+)
+from manymaps.orchestration.tracking_moves import ARTIFACTS, EXPERIMENT, EXPERIMENT_TAG, follow_move
 from manymaps.store.folder import Folder
 
 log = logging.getLogger(__name__)
-DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
-SQLITE = "sqlite:///"
-NO_OUTSIDE_CALLS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-DEFAULTS = {
-    # Left alone, one call to a server that is down takes four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
+DATABASE = "mlflow.db"
+_DATABASE_URI = re.compile(r"(sqlite|postgresql|mysql|mssql)[+:]")
 
 
-def tracking_uri(out: Folder, given: str | None) -> str:
-    if uri := given or os.environ.get("MLFLOW_TRACKING_URI"):
-        return uri
-    database = _own_database(out)
-    if not out.is_local:
-        log.warning("OUT is on S3 and there is no tracking URI, so MLflow's store is %s.", database)
-    return SQLITE + quote(database.as_posix(), "/:")
+@dataclass(frozen=True)
+class TrackingStore:
+    """An MLflow store. Only one that is OUT's `own` is ever upgraded or replaced."""
 
+    uri: str = field(repr=False)  # it may hold a password
+    file: Path | None = None  # if it is an SQLite file
+    own: bool = False
 
-def _own_database(out: Folder) -> Path:
-    """SQLite cannot live on S3."""
-    return Path(out.root if out.is_local else Path.cwd(), DATABASE)
+    def open(self) -> Any:
+        """Make the store ready, and give a client of it."""
+        from mlflow import MlflowClient
 
+        if self.file and self.own:
+            mend(self.file)
+        elif self.file and not self.file.exists():
+            create(self.file)
+        elif _DATABASE_URI.match(self.uri):
+            refuse_unusable(self.uri, self.file)
+        client = MlflowClient(self.uri)
+        if self.file:
+            follow_move(self.file, self.own)
+        return client
 
-def set_environment() -> None:
-    """MLflow reads these when it is imported, and again at each call."""
-    os.environ.update(DEFAULTS | os.environ | NO_OUTSIDE_CALLS)
-
-
-def open_experiment(uri: str) -> tuple[Any, str]:
-    """A client, and the id of the experiment to log to."""
-    from mlflow import MlflowClient
-
-    database = _database(uri)
-    if database is not None:
-        _forget_connections(uri)
-        follow_move(database)
-    client = MlflowClient(uri)
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "manymaps")
-    if (experiment := client.get_experiment_by_name(name)) is not None:
+    def experiment_id(self, client: Any, name: str | None) -> str:
+        """The id of the named experiment, or of the default one. It is made if it is new."""
+        name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        if (experiment := client.get_experiment_by_name(name)) is None:
+            # MLflow would put a database's artifacts in the current folder.
+            artifacts = self.file.with_name(ARTIFACTS).as_uri() if self.file else None
+            return client.create_experiment(name, artifacts, {EXPERIMENT_TAG: "true"})
         if experiment.lifecycle_stage == "deleted":
             raise InputError(
-                f'its experiment "{name}" was deleted: restore it, or set MLFLOW_EXPERIMENT_NAME'
+                f'the experiment "{name}" was deleted.', "Restore it, or name another experiment."
             )
-        return client, experiment.experiment_id
-    # MLflow would put a database's artifacts in the current folder.
-    artifacts = None if database is None else database.with_name(ARTIFACTS).as_uri()
-    return client, client.create_experiment(name, artifacts)
+        return experiment.experiment_id
 
-
-def _forget_connections(uri: str) -> None:
-    """MLflow keeps them for the life of the process, even if OUT is deleted and made again."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-    from mlflow.tracking._tracking_service.registry import TrackingStoreRegistry
-
-    if engine := SqlAlchemyStore._engine_map.pop(uri, None):
-        engine.dispose()
-        TrackingStoreRegistry._get_store_with_resolved_uri.cache_clear()
-
-
-def _database(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(SQLITE))).absolute() if uri.startswith(SQLITE) else None
-
-
-def follow_move(database: Path) -> None:
-    """MLflow records absolute paths to artifacts. Point ours at the folder beside the database."""
-    here = database.with_name(ARTIFACTS)
-    if not (database.exists() and here.exists()):
-        return
-    with closing(sqlite3.connect(database)) as connection, connection:
-        moved = connection.execute(
-            "SELECT experiment_id, artifact_location FROM experiments"
-            " WHERE artifact_location LIKE ? AND artifact_location <> ?",
-            (f"file:%/{ARTIFACTS}", here.as_uri()),
+    def explain(self, error: BaseException) -> str:
+        """Why the store failed, and the fix. Most errors' own text can quote a password."""
+        if isinstance(error, InputError | StoreError):
+            return str(error)
+        kind = getattr(error, "error_code", type(error).__name__)
+        if self.file is None:
+            return f"{kind}. Check that the store is up, and takes your credentials and experiment."
+        cause = getattr(error.__cause__ or error, "orig", error.__cause__ or error)
+        return (
+            f"{self.file}: {cause if isinstance(cause, sqlite3.Error | OSError) else kind}."
+            " If the disk has room and the file is neither locked nor read-only, move it away so"
+            " that a new one is made."
         )
-        for experiment, old in moved.fetchall():
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                connection.execute(
-                    f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE experiment_id = ?",
-                    (old, here.as_uri(), experiment),
-                )
 
 
-def ui(out: str | os.PathLike[str], port: int = 5000) -> subprocess.Popen[bytes]:
-    """Start the MLflow UI for OUT's own store, on loopback. End the process when you are done."""
-    database = _own_database(Folder.at(out))
-    if not database.exists():
-        raise InputError(
-            f"there is no {database}.", "If the run had a tracking server, open that server's UI."
-        )
-    follow_move(database)
-    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    command += ["--backend-store-uri", SQLITE + quote(database.as_posix(), "/:")]
-    command += ["--default-artifact-root", database.with_name(ARTIFACTS).as_uri()]
-    environment = os.environ | NO_OUTSIDE_CALLS | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    return subprocess.Popen(command, env=environment, stdout=sys.__stderr__, cwd=database.parent)
+def tracking_store(out: Folder, given: str | None) -> TrackingStore:
+    """The store that is given, or else the environment's, or else OUT's."""
+    if not (uri := given or os.environ.get("MLFLOW_TRACKING_URI")):
+        return default_store(out)
+    if (parsed := parse_sqlite_uri(uri)) is None:
+        return TrackingStore(uri)
+    return TrackingStore(sqlite_uri(*parsed), parsed[0])
+
+
+def default_store(out: Folder) -> TrackingStore:
+    """SQLite cannot live on S3. A file in the current folder, or behind a link, may be a user's."""
+    file = Path(out.root if out.is_local else Path.cwd(), DATABASE)
+    if not out.is_local:
+        log.warning("OUT is on S3 and there is no tracking URI, so MLflow's store is %s.", file)
+    own = out.is_local and not file.is_symlink()
+    return TrackingStore(sqlite_uri(file.resolve()), file.resolve(), own)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from manymaps.orchestration.run import run
     from manymaps.orchestration.status import status
     from manymaps.orchestration.submit import submit
-    from manymaps.orchestration.tracking_store import ui
+    from manymaps.orchestration.tracking_ui import ui
     from manymaps.orchestration.verify import verify
 
 __all__ = [
@@ -61,7 +61,7 @@ _HOMES = {
     "status": "orchestration.status",
     "submit": "orchestration.submit",
     "synthetic_state": "geography.synthetic",
-    "ui": "orchestration.tracking_store",
+    "ui": "orchestration.tracking_ui",
     "verify": "orchestration.verify",
 }
 

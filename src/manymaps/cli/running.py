@@ -16,6 +16,10 @@ Workers = Annotated[
 TrackingUri = Annotated[
     str | None, Option(help="[default: MLFLOW_TRACKING_URI, else OUT/mlflow.db]")
 ]
+Tracking = Annotated[bool, Option(help="Log each ensemble to MLflow.")]
+Experiment = Annotated[
+    str | None, Option(help="MLflow's experiment. [default: MLFLOW_EXPERIMENT_NAME, else manymaps]")
+]
 SegmentSteps = Annotated[int | None, Option(help="The most steps in one shard.")]
 Format = Literal["table", "json"]
 
@@ -27,7 +31,9 @@ def run(
     workers: Workers = None,
     address: Annotated[str | None, Option(help="A Ray cluster. [default: a private Ray]")] = None,
     in_process: InProcess = False,
+    tracking: Tracking = True,
     tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
     segment_steps: SegmentSteps = None,
 ) -> None:
     """Draw, store and score a study's ensembles. The same command resumes and extends them."""
@@ -37,7 +43,9 @@ def run(
         workers=workers,
         address=address,
         in_process=in_process,
+        tracking=tracking,
         tracking_uri=tracking_uri,
+        experiment=experiment,
         segment_steps=segment_steps,
     )
 
@@ -60,13 +68,25 @@ def submit(
     out: OutOption,
     address: Annotated[str, Option(help="A Ray job server, such as http://127.0.0.1:8265.")],
     workers: Workers = None,
+    tracking: Tracking = True,
     tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
     segment_steps: SegmentSteps = None,
     wait: Annotated[bool, Option(help="Show the job's log until it ends.")] = True,
 ) -> None:
     """Run a study as a Ray job, with its input files, and print the job's id."""
-    options: dict[str, Any] = {"tracking_uri": tracking_uri, "segment_steps": segment_steps}
-    print(manymaps.submit(study, out, address, workers=workers, wait=wait, **options))
+    job = manymaps.submit(
+        study,
+        out,
+        address,
+        workers=workers,
+        tracking=tracking,
+        tracking_uri=tracking_uri,
+        experiment=experiment,
+        segment_steps=segment_steps,
+        wait=wait,
+    )
+    print(job)
 
 
 @app.command(hidden=True)
@@ -113,11 +133,16 @@ def verify(
 
 
 @app.command()
-def ui(out: Out, port: int = 5000) -> None:
+def ui(
+    out: Out,
+    port: int = 5000,
+    experiment: Annotated[
+        str | None, Option(help="The experiment to show. [default: the one with OUT's newest run]")
+    ] = None,
+) -> None:
     """Serve the MLflow UI for OUT, on loopback, until interrupted."""
-    server = manymaps.ui(out, port)
-    runs = "#/experiments/1/runs?workflowType=machine_learning"  # its front page is for GenAI
-    print(f"MLflow is starting at http://127.0.0.1:{port}/{runs}", file=sys.stderr)
+    server = manymaps.ui(out, port, experiment=experiment)
+    print(f"MLflow is starting at {server.address}", file=sys.stderr)
     try:
         if server.wait():
             raise manymaps.RunError("the MLflow UI stopped. If the port is in use, give --port.")
