@@ -3,6 +3,7 @@
 No two machines' clocks are compared. A lease's age is by the server's own clock.
 """
 
+import logging
 import threading
 import time
 import uuid
@@ -15,6 +16,7 @@ from manymaps.errors import StoreError
 from manymaps.store.lock import LOCK, in_use
 from manymaps.store.s3 import Bucket, Overtaken, fences
 
+log = logging.getLogger(__name__)
 # Seconds: between renewals; that a holder trusts its last one; until another may take over.
 BEAT, TRUST, EXPIRY = 2, 10, 20
 
@@ -83,9 +85,11 @@ class Lease:
                 self.renew()
 
     def release(self) -> None:
-        with suppress(OSError):  # it will expire
+        try:
             self.renew()
             self._out.request("delete_object", Key=self._out.key(LOCK))
+        except OSError as error:
+            log.warning("The lock was not released, and lapses in %d s: %s", EXPIRY, error)
 
 
 @contextmanager

@@ -4,26 +4,44 @@ Each process finds its own endpoint and credentials, as any AWS client does, so 
 a `Bucket` to a worker.
 """
 
+import base64
+import hashlib
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import boto3
 import pyarrow as pa
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+from urllib3.exceptions import SSLError
 
 from manymaps.errors import InputError, StoreError
 from manymaps.store.folder import Folder
 
+ATTEMPTS = 5
 SETTINGS = Config(
     connect_timeout=5,
     read_timeout=30,
     max_pool_connections=32,
-    retries={"mode": "standard", "total_max_attempts": 5},
+    retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+    # Some servers, such as Google's, refuse boto3's checksums. `write` sends an MD5 instead.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
 )
+PERMISSIONS = {
+    "list_objects_v2": "s3:ListBucket",
+    "get_object": "s3:GetObject",
+    "head_object": "s3:GetObject",
+    "put_object": "s3:PutObject",
+    "delete_object": "s3:DeleteObject",
+}
+DENIED = {"403", "AccessDenied"}
 ABSENT = {"404", "NoSuchKey"}
 OVERTAKEN = {"412", "PreconditionFailed", "ConditionalRequestConflict"}
 # By OUT, while this process holds its lease: a check to pass before any change there.
@@ -49,25 +67,38 @@ def _client(_environment: object) -> Any:
 
 
 class Bucket(Folder):
+    """A prefix in an S3 bucket, used as a folder."""
+
     def request(self, operation: str, **parameters: Any) -> Any:
+        """Call a method of boto3's client on this bucket, and give its response."""
         environment = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         try:
             method = getattr(_client(environment), operation)
-            response = method(Bucket=self.root.split("/")[2], **parameters)
-            return response["Body"].read() if "Body" in response else response
+            return method(Bucket=self.root.split("/")[2], **parameters)
         except (BotoCoreError, ClientError) as error:
-            # Only the kind of error: its text can quote the endpoint, and so a password.
-            code = type(error).__name__
-            code = error.response["Error"].get("Code") if isinstance(error, ClientError) else code
-        if code in ABSENT:
-            raise FileNotFoundError(parameters.get("Key"))
-        if code in OVERTAKEN:
-            raise Overtaken(f"another writer has changed {self}.")
-        if code == "NoSuchBucket":
-            raise InputError(f"the bucket of {self} does not exist.", "Create it first.")
-        raise StoreError(
-            f"S3 gave {code} for {self}. Check the credentials, the region and AWS_ENDPOINT_URL."
+            failure = self._explain(error, operation, parameters.get("Key"))
+        raise failure  # with no context, whose text can quote the endpoint, and so a password
+
+    def _explain(self, error: Exception, operation: str, key: str | None) -> Exception:
+        code, advice = (
+            type(error).__name__,
+            "Check the credentials, the region and AWS_ENDPOINT_URL.",
         )
+        if isinstance(error, ClientError):
+            code = error.response["Error"].get("Code")
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+                advice = "The server is busy or at fault. Try again."
+        if code in ABSENT:
+            return FileNotFoundError(key)
+        if code in OVERTAKEN:
+            return Overtaken(f"another writer has changed {self}.")
+        if code == "NoSuchBucket":
+            return InputError(f"the bucket of {self} does not exist.", "Create it first.")
+        if code in DENIED:
+            advice = f"Check that the credentials have {PERMISSIONS[operation]} there."
+        elif isinstance(error, ConnectionError | HTTPClientError):
+            advice = "Check the network and AWS_ENDPOINT_URL, and try again."
+        return StoreError(f"S3 gave {code} for {self}. {advice}")
 
     def key(self, name: str) -> str:
         return f"{self.root}/{name}".split("/", 3)[3]
@@ -99,18 +130,38 @@ class Bucket(Folder):
         return {each["Key"].removeprefix(prefix): each["Size"] for each in found}
 
     def _open(self, name: str) -> pa.NativeFile:
-        return pa.BufferReader(self.request("get_object", Key=self.key(name)))
+        """Download an object. boto3 retries only until the headers arrive, so this does the rest."""
+        for attempt in range(ATTEMPTS):
+            time.sleep(0.05 * (2**attempt - 1))
+            body = self.request("get_object", Key=self.key(name))["Body"]
+            try:
+                return pa.BufferReader(body.read())
+            except (BotoCoreError, SSLError):
+                body.close()
+        raise StoreError(
+            f"its download was cut short {ATTEMPTS} times. Check the network, and try again."
+        )
 
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
+        body = bytes(data)
+        checksum = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
         self._pass_fence()
-        self.request("put_object", Key=self.key(name), Body=bytes(data))
+        self.request("put_object", Key=self.key(name), Body=body, ContentMD5=checksum)
 
     def delete(self, name: str) -> None:
-        keys = [self.key(name), *(self.key(f"{name}/{each}") for each in (self / name).sizes())]
-        for start in range(0, len(keys), 1000):  # the most that one request takes
-            self._pass_fence()
-            objects = [{"Key": key} for key in keys[start : start + 1000]]
-            self.request("delete_objects", Delete={"Objects": objects, "Quiet": True})
+        """Delete an object, or a folder with all that it holds.
+
+        Each object takes a request of its own, since a batch needs a checksum that some servers
+        refuse, and has the status of a success even when it is denied.
+        """
+        names = [name, *(f"{name}/{each}" for each in (self / name).sizes())]
+        with ThreadPoolExecutor(SETTINGS.max_pool_connections) as threads:
+            list(threads.map(self._delete_object, names))
+
+    def _delete_object(self, name: str) -> None:
+        self._pass_fence()
+        with suppress(FileNotFoundError):
+            self.request("delete_object", Key=self.key(name))
 
     def _pass_fence(self) -> None:
         for out, confirm in list(fences.items()):

@@ -1,5 +1,6 @@
 """Real servers for the tests, on loopback. Each is a process group that the test itself ends."""
 
+import http.client
 import json
 import os
 import secrets
@@ -7,9 +8,11 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import boto3
@@ -127,6 +130,48 @@ def s3_server():
             patch.setenv(f"AWS_{name}", value)
         boto3.Session().client("s3").create_bucket(Bucket="maps")
         yield lambda: f"s3://maps/a study/{uuid.uuid4().hex}"
+
+
+@contextmanager
+def faulty_s3(fault):
+    """Put a proxy before the S3 server. `fault(request)` may give "cut", or an error's code."""
+    server = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+
+    class Proxy(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def relay(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            found, status, headers = fault(self), 403, {}
+            if found in (None, "cut"):
+                with closing(http.client.HTTPConnection(server)) as connection:
+                    connection.request(self.command, self.path, sent, dict(self.headers))
+                    answer = connection.getresponse()
+                    status, headers, body = answer.status, dict(answer.headers), answer.read()
+            else:
+                body = f"<Error><Code>{found}</Code></Error>".encode()
+                if self.path.endswith("?delete"):  # as S3 refuses the keys of a batch
+                    status, body = 200, b"<DeleteResult>" + body + b"</DeleteResult>"
+            self.send_response_only(status)
+            for header in (
+                {"Content-Length": len(body)} | headers | {"Connection": "close"}
+            ).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body[: len(body) // 2] if found == "cut" else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        threading.Thread(target=proxy.serve_forever, args=(0.02,)).start()
+        try:
+            yield
+        finally:
+            proxy.shutdown()
 
 
 def mlflow_server(folder, port):

@@ -10,6 +10,7 @@ import pytest
 from helpers import COMMAND, cli, fingerprint, run, write_study
 from servers import (
     SECRET,
+    faulty_s3,
     fingerprints,
     free_port,
     in_namespace,
@@ -24,6 +25,8 @@ from manymaps import InputError, StoreError
 from manymaps.store import lease
 from manymaps.store.folder import Folder
 from manymaps.store.lock import has_writer, writer_lock
+
+DELETES = "DELETE", "POST"
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +82,41 @@ def test_wrong_buckets_say_why_and_quote_no_key(s3):
         with pytest.raises(InputError, match=message) as refusal:
             manymaps.open(out)
         assert SECRET not in str(refusal.value)
+
+
+def test_a_cut_download_is_tried_again(s3):
+    out, data = Folder.at(s3()), os.urandom(10_000)
+    out.write("file", data)
+    cuts = ["cut", "cut"]
+    with faulty_s3(lambda _: cuts.pop() if cuts else None):
+        assert out.read("file") == data
+    assert not cuts
+    with faulty_s3(lambda _: "cut"), pytest.raises(StoreError, match=r"file .* cut short") as error:
+        out.read("file")
+    assert "credentials" not in str(error.value)
+
+
+def test_a_denied_delete_is_reported(s3, caplog):
+    out = Folder.at(s3())
+    out.write("folder/file", b"")
+    with faulty_s3(lambda request: "AccessDenied" if request.command in DELETES else None):
+        with pytest.raises(StoreError, match="s3:DeleteObject"):
+            out.delete("folder")
+        with writer_lock(out):
+            pass
+    assert "The lock was not released" in caplog.text
+
+
+def test_a_server_that_refuses_checksum_headers_works(s3):
+    def fault(request):
+        return "InvalidArgument" if "checksum" in " ".join(request.headers).lower() else None
+
+    out = Folder.at(s3())
+    with faulty_s3(fault), writer_lock(out):
+        out.write("folder/file", b"data")
+        assert out.read("folder/file") == b"data"
+        out.delete("folder")
+    assert out.names() == []
 
 
 def test_a_lease_refuses_a_second_writer_and_fences_out_a_lapsed_one(s3, monkeypatch):
