@@ -1,22 +1,42 @@
 """Whatever dies, the same command gives the plans of an undisturbed run."""
 
+import errno
+import fcntl
 import os
 import random
 import signal
+import socket
 import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 from helpers import COMMAND, cli, run, write_study
-from servers import committed, fingerprints, in_namespace, running, until
+from servers import committed, fingerprints, in_namespace, running, started, until
 
 import manymaps
 from manymaps.orchestration.pool import Call, drive
 from manymaps.orchestration.ray_pool import ray_pool
+from manymaps.store.folder import Folder
+from manymaps.store.lock import has_writer, writer_lock
 
 PLANS = 2 * 3000
 _undisturbed = []
+HOLD_WITHOUT_FLOCK = """
+import errno, fcntl, socket, sys
+
+def flock(*_):
+    raise OSError(errno.ENOSYS, "no locks")
+
+fcntl.flock, socket.gethostname = flock, lambda: sys.argv[2]
+from manymaps.store.folder import Folder
+from manymaps.store.lock import writer_lock
+
+with writer_lock(Folder.at(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
 
 
 @pytest.fixture
@@ -96,6 +116,34 @@ def test_a_run_can_be_watched_and_stopped(command, study, tmp_path, stop):
     assert 0 < committed(out) < PLANS
     run(study, out)
     assert_as_undisturbed(out)
+
+
+@pytest.mark.parametrize("same_machine", [True, False])
+def test_a_kill_on_a_disk_without_locks(tmp_path, monkeypatch, caplog, same_machine):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    out = Folder.at(tmp_path)
+    with writer_lock(out):  # as if OUT was copied from a disk that has locks
+        pass
+    monkeypatch.setattr(fcntl, "flock", flock)
+    assert not has_writer(out)
+    host = socket.gethostname() if same_machine else "another-node"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with started([sys.executable, "-P", "-c", HOLD_WITHOUT_FLOCK, out, host], **pipes) as holder:
+        assert holder.stdout.readline()
+        with pytest.raises(manymaps.InputError, match="another run is writing"), writer_lock(out):
+            pass
+    if not same_machine:
+        marker = tmp_path / ".writer"
+        with pytest.raises(manymaps.InputError) as refusal, writer_lock(out):
+            pass
+        assert has_writer(out)
+        assert str(marker) in str(refusal.value) and str(marker) in caplog.text
+        marker.unlink()
+    assert not has_writer(out)
+    with writer_lock(out):
+        assert has_writer(out)
 
 
 def test_a_full_disk(command, tmp_path):
