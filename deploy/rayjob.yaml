@@ -10,6 +10,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true # without it, the cluster stays at `replicas`
     authOptions:
       mode: token
     headGroupSpec:
@@ -21,7 +22,7 @@ spec:
           serviceAccountName: SERVICE_ACCOUNT # whose role can read and write OUT
           containers:
             - name: head
-              image: REGISTRY/manymaps:0.1.0
+              image: REGISTRY/manymaps:0.2.0
               env:
                 - { name: AWS_DEFAULT_REGION, value: REGION }
                 - { name: MLFLOW_TRACKING_URI, value: MLFLOW_SERVER }
@@ -45,7 +46,7 @@ spec:
             serviceAccountName: SERVICE_ACCOUNT
             containers:
               - name: worker
-                image: REGISTRY/manymaps:0.1.0
+                image: REGISTRY/manymaps:0.2.0
                 env:
                   - { name: AWS_DEFAULT_REGION, value: REGION }
                 resources:

@@ -2,19 +2,19 @@
 
 import gc
 import logging
+import os
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from manymaps.errors import InputError, RunError
 from manymaps.orchestration.pool import Call, outcome
-from manymaps.orchestration.ray_session import ray_session
+from manymaps.orchestration.ray_session import HOME, ray_session
 from manymaps.store.folder import Folder
 from manymaps.store.sweep import PROBE
 
@@ -27,9 +27,10 @@ STARTING = -1  # as the key of a call
 
 
 class Worker:
-    """Holds no state, so any worker can take any call."""
+    """A Ray actor that makes calls. It holds no state, so any worker can take any call."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
+        os.environ.update(environment)  # as a Ray runtime environment, this would cost seconds
         gc.set_threshold(100_000)  # as in the command line, to start sooner
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -74,10 +75,12 @@ def _check_node(out: Folder, probe: str, release: str) -> None:
 
 
 class RayPool:
-    def __init__(self, most: int) -> None:
+    """A pool of at most `most` Ray actors, each of which sets the variables in `environment`."""
+
+    def __init__(self, most: int, environment: dict[str, str]) -> None:
         import ray
 
-        self._ray, self._most = ray, most
+        self._ray, self._most, self._environment = ray, most, environment
         self._actor: Any = ray.remote(num_cpus=1)(Worker)
         self._greeting = Call(_load_kernels, ())
         self._idle: list[tuple[Any, float]] = []  # and since when
@@ -123,7 +126,8 @@ class RayPool:
         lacking = min(calls, self._most) - len(self._starting) - len(self._idle) - len(self._busy)
         for _ in range(lacking):
             # It gets work only once it answers: an actor past the cluster's CPUs waits for ever.
-            worker, (function, arguments) = self._actor.remote(), self._greeting
+            worker = self._actor.remote(self._environment)
+            function, arguments = self._greeting
             self._starting[worker.call.remote(function, *arguments)] = worker
         for _ in range(-lacking):
             if self._starting:
@@ -195,12 +199,13 @@ def _raise_if_unfit(greeting: Any) -> None:
 
 @contextmanager
 def ray_pool(workers: int | None, address: str | None, private: bool) -> Iterator[RayPool]:
-    """By default a private Ray has a worker for each CPU, and a cluster one for each chain."""
-    with ray_session(address, workers, partial(import_module, "manymaps.orchestration.running")):
+    """Open a pool. By default it has a worker for each CPU, or on a cluster for each chain."""
+    with ray_session(address, workers):
         import ray
 
         most = int(ray.cluster_resources().get("CPU", 1)) if private else MOST_WORKERS
-        pool = RayPool(workers or most)
+        # A private Ray has a home folder of its own, without the user's kernels and AWS keys.
+        pool = RayPool(workers or most, {HOME: str(Path.home())} if private else {})
         try:
             yield pool
         finally:

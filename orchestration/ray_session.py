@@ -4,13 +4,16 @@ import logging
 import os
 import re
 import secrets
+import shutil
 import signal
+import site
 import socket
 import sys
+import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -29,11 +32,14 @@ PRIVATE = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
+HOME = "USERPROFILE" if sys.platform == "win32" else "HOME"
+# In bytes. A socket's path may have 103, and Ray adds up to 68 to its temporary folder.
+LONGEST_TMPDIR = 35
 
 
 @contextmanager
 def environment(values: dict[str, str]) -> Iterator[None]:
-    """Not `patch.dict`, which would also undo the settings that keep MLflow from calling out."""
+    """Set environment variables for a while. Unlike `patch.dict`, it undoes no other change."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -45,26 +51,25 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 
 
 def caller_has_ray() -> bool:
+    """Whether this process has already started or joined a Ray."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
-def ray_session(
-    address: str | None, cpus: int | None, meanwhile: Callable[[], object]
-) -> Iterator[None]:
-    """A Ray that the caller has started is used as it is, and left running.
+def ray_session(address: str | None, cpus: int | None) -> Iterator[None]:
+    """Join the cluster at `address`, or else start a private Ray on `cpus` CPUs.
 
-    A private one calls `meanwhile` in the second that it would spend waiting for its node.
+    A Ray that the caller has started is used as it is, and left running.
     """
     if caller_has_ray():
         yield
         return
-    with environment(QUIET), _cluster(address) if address else _private(cpus, meanwhile):
+    with environment(QUIET), _cluster(address) if address else _private(cpus):
         yield
 
 
 def _init(**options: Any) -> None:
-    """Ray takes over SIGTERM, and would exit before the ledgers are brought up to date."""
+    """Call `ray.init`, but keep our SIGTERM handler: Ray's exits before the ledgers are saved."""
     import ray
 
     handler = signal.getsignal(signal.SIGTERM)
@@ -76,44 +81,50 @@ def _init(**options: Any) -> None:
 
 
 @contextmanager
-def _private(cpus: int | None, meanwhile: Callable[[], object]) -> Iterator[None]:
+def _private(cpus: int | None) -> Iterator[None]:
+    import joblib
+    import ray
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    cpus = cpus or joblib.cpu_count()  # Ray's count heeds cgroups, but not affinity
     with ExitStack() as stack:
         # A token of its own keeps other users of the machine out, and Ray out of the home folder.
         token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
         stack.enter_context(environment(PRIVATE | token))
-        import ray
-        from ray._private import node, ray_constants, utils
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-        start_raylet = node.Node.start_raylet
-
-        def start_and_go_on(head: Any, *arguments: Any, **options: Any) -> None:
-            start_raylet(head, *arguments, **options)
-            meanwhile()
-            for _ in range(200):  # Ray would look only once a second to see whether it is up
-                if head.get_gcs_client().get_all_node_info():
-                    break
-                time.sleep(0.02)
-
-        for each in (
-            patch.object(node.Node, "start_raylet", start_and_go_on),
-            # In case Ray was imported before the environment was set.
-            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-            # That server asks cloud metadata addresses who it is, even with usage reports off.
-            patch.object(node.Node, "start_api_server"),
-            # Seconds of start-up for an autoscaler, a log relay and metrics that nothing here uses.
-            patch.object(node.Node, "start_monitor"),
-            patch.object(node.Node, "start_log_monitor"),
-            patch.object(utils, "get_dashboard_dependency_error", ImportError),
-        ):
-            stack.enter_context(each)
         tokens = AuthenticationTokenLoader.instance()  # remembers the process's last token
         tokens.reset_cache()
         stack.callback(tokens.reset_cache)
+        # Ray reads these two settings only on import, which the caller may have done before.
+        for setting in "ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV":
+            stack.enter_context(patch.object(ray_constants, setting, False))
+
+        # Even with usage reports off, a head asks cloud metadata addresses where it is, unless
+        # this file is in its home folder. So it gets a home folder of its own.
+        home = tempfile.mkdtemp(prefix="manymaps-")
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        head = {HOME: home, "PYTHONUSERBASE": site.getuserbase()}
+        head["RAY_TMPDIR"] = stack.enter_context(_short_temporary_folder())
+        removal = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
-        _init(address="local", num_cpus=cpus, num_gpus=0, include_dashboard=False)
+        with environment(head):
+            _init(address="local", num_cpus=cpus, num_gpus=0, include_dashboard=False)
+        # Only now: a head whose start was interrupted may live on, and look for the file.
+        removal.callback(shutil.rmtree, home, ignore_errors=True)
         yield
+
+
+@contextmanager
+def _short_temporary_folder() -> Iterator[str]:
+    """A folder for Ray's sockets and logs: the user's, unless its path is too long for a socket."""
+    usual = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if sys.platform == "win32" or len(os.fsencode(usual)) <= LONGEST_TMPDIR:
+        yield usual
+        return
+    with tempfile.TemporaryDirectory(
+        prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
+    ) as short:
+        yield short
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
 import jsonschema
@@ -13,6 +13,7 @@ import yaml
 from helpers import ROOT
 
 DEPLOY = ROOT / "deploy"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 def read(name):
@@ -53,9 +54,11 @@ def test_the_cluster_launcher():
 def test_the_rayjob():
     cluster = read("rayjob.yaml")["spec"]["rayClusterSpec"]
     assert cluster["authOptions"] == {"mode": "token"}
+    (workers,) = cluster["workerGroupSpecs"]
+    assert cluster.get("enableInTreeAutoscaling") and workers["maxReplicas"] > workers["replicas"]
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert f"ray=={cluster['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
-    assert set(re.findall(r"/manymaps:([\d.]+)", str(cluster))) == {version("manymaps")}
+    assert set(re.findall(r"/manymaps:([\d.]+)", str(cluster))) == {PROJECT["version"]}
 
 
 @pytest.mark.skipif(

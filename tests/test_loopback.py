@@ -20,6 +20,12 @@ for command in ["status"], ["verify"], ["diagnose"], ["report"], ["compare", "--
     app([command[0], "out", *command[1:]], standalone_mode=False)
 app(["check", "study.toml"], standalone_mode=False)
 """
+# Ray reads some settings on import, and remembers its token from one start to the next.
+TWO_RUNS = """
+import ray, manymaps
+for out in "first", "second":
+    manymaps.run("study.toml", out, workers=1)
+"""
 UI = """
 import time, urllib.request, manymaps
 server = manymaps.ui("out", 5055)
@@ -77,6 +83,14 @@ def test_a_local_run_and_the_readers_stay_on_loopback(study, tmp_path):
     assert beyond_loopback(found) == set()
     assert (tmp_path / "out/mlflow.db").exists() and (tmp_path / "out/report.html").exists()
     assert not (tmp_path / "home/.ray").exists()
+
+
+@pytest.mark.long
+def test_a_program_that_imported_ray_itself_stays_on_loopback(study, tmp_path):
+    write_study(study, tmp_path / "study.toml")
+    found = addresses(tmp_path, [sys.executable, "-c", TWO_RUNS])
+    assert {"bind", "connect"} <= {call for call, *_ in found}
+    assert beyond_loopback(found) == set()
 
 
 @pytest.mark.long
