@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from manymaps.analysis import mixing
+from manymaps.analysis.breaches import Breach, breaches
 from manymaps.analysis.convergence import Row, Verdict, measure, screen
 from manymaps.analysis.draws import Draws, Score, Series
 from manymaps.analysis.subjects import PlanSource, Subject, find_plans
@@ -17,9 +18,11 @@ from manymaps.errors import InputError, counted
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
 
+SIDES = {"below": -1, "equal": 0, "above": 1}
 COLUMNS = [
     *("ensemble", "score", "election", "value", "below", "equal", "above", "mcse"),
     *("median", "low", "high", "plans", "ess", "finding", "contiguous", "converged", "verdict"),
+    *("mcse_below", "mcse_equal", "mcse_above", "broken_rules", "forced"),
 ]
 
 
@@ -33,10 +36,12 @@ class Comparison(NamedTuple):
     notes: list[str]
 
 
-def compare(results: "Results", plan: PlanSource, ensemble: str | None = None) -> list[Comparison]:
+def compare(
+    results: "Results", plan: PlanSource, ensemble: str | None = None, state: str | None = None
+) -> list[Comparison]:
     """The plan against each ensemble of its state."""
-    subjects = find_plans(results, plan)
-    ensembles = [Draws(results, name) for name in results.names(ensemble)]
+    ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
+    subjects = find_plans(results, plan, ensembles[0].settings["state"] if ensemble else state)
     found = [each for draws in ensembles for each in against(draws, subjects)]
     if not any(each.rows for each in found):
         raise InputError(
@@ -59,7 +64,7 @@ def against(
     known = {Score(row["score"], row["election"], row["rank"]): row for row in measured}
     scores, standings = draws.scores(), {}
     for series in draws.series(scores if fitting else []):
-        summary = known.get(series.score) or measure(series)
+        summary = known.get(series.score) or measure(series, draws.independent)
         for i, subject in fitting.items():
             standings[i, series.score] = _standing(series, summary, subject.value(series.score))
 
@@ -71,9 +76,10 @@ def against(
         verdict = verdict or screen(draws).verdict
         shared = {"ensemble": draws.name, "contiguous": not subject.faults}
         shared |= {"converged": verdict.converged, "verdict": str(verdict)}
+        broken = breaches(draws, subject)
         scored = {score: standings[i, score] for score in scores if (i, score) in standings}
-        rows = [shared | row for row in scored.values() if row]
-        notes = _broken_rules(draws, subject) + [
+        rows = [shared | row | _reading(row, broken) for row in scored.values() if row]
+        notes = _notes(draws, subject, broken) + [
             f'Plan "{subject.name}" has no {score}.' for score, row in scored.items() if not row
         ]
         comparisons.append(Comparison(subject, draws.name, rows, verdict, notes))
@@ -89,46 +95,62 @@ def beyond_all(row: Row) -> bool:
 
 
 def _standing(series: Series, summary: Row, value: float) -> Row:
-    """Shares of the plans that have the score. `mcse` is the largest of their three errors."""
+    """Shares of the plans that have the score, each with its error. `mcse` is the largest error."""
     if math.isnan(value):
         return {}
     sides, side = np.sign(series.defined() - value), np.sign(series.matrix() - value)
-    counts = {which: np.count_nonzero(sides == which) for which in (-1, 0, 1)}
-    seen = [which for which, count in counts.items() if count]
-    errors = [
-        mixing.mcse(np.where(np.isnan(side), np.nan, side == which))
-        for which in (seen if len(seen) == 3 else seen[1:])  # two shares have the same error
-    ]
-    row = {
+    shares = {name: np.count_nonzero(sides == sign) / len(sides) for name, sign in SIDES.items()}
+    # A share that no plan fell in has no error: none can be estimated, and 0 would claim certainty.
+    errors = {
+        f"mcse_{name}": mixing.mcse(np.where(np.isnan(side), np.nan, side == sign))
+        for name, sign in SIDES.items()
+    }
+    return {
         **{key: summary[key] for key in ("score", "election", "median", "low", "high", "plans")},
         "value": value,
-        "below": counts[-1] / len(sides),
-        "equal": counts[0] / len(sides),
-        "above": counts[1] / len(sides),
-        # No error can be estimated for a share that no plan fell in, and 0 would claim certainty.
-        "mcse": np.fmax.reduce([np.nan, *errors]),
+        **shares,
+        **errors,
+        "mcse": np.fmax.reduce(list(errors.values())),
         "ess": min(summary["ess_bulk"], summary["ess_tail"]),
     }
-    return row | {"finding": _finding(row)}
 
 
-def _finding(row: Row) -> str:
-    value = f"{title(row['score'], row['election'])}: {number(row['value'])}"
-    usual = f"a median of {number(row['median'])}"
-    usual += f" and a central 95% range of {number(row['low'])} to {number(row['high'])}"
+def _reading(row: Row, broken: list[Breach]) -> Row:
+    """The row's finding, which rests on no rule that the plan breaks, and those rules."""
+    rules = "; ".join(each.rule for each in broken)
+    score = Score(row["score"], row["election"])
+    forcing = "; ".join(each.rule for each in broken if score in each.forced)
+    finding = (
+        f"{title(*score)}: {number(row['value'])}, against a median of {number(row['median'])} and"
+        f" a central 95% range of {number(row['low'])} to {number(row['high'])}. "
+    )
+    if forcing:
+        finding += (
+            f"The plan breaks a rule that holds the ensemble to such values ({forcing}), so"
+            " nothing follows from where it stands."
+        )
+    else:
+        finding += _ranking(row)
+        if broken:
+            finding += f" The plan breaks the ensemble's rules ({rules}), which may explain this."
+    return {"finding": finding, "broken_rules": rules or None, "forced": bool(forcing)}
+
+
+def _ranking(row: Row) -> str:
     if beyond_all(row):
-        standing = (
+        return (
             f"No plan of {row['plans']:,} was as extreme: all were"
             f" {'lower' if row['below'] else 'higher'}. The effective sample size is {size(row['ess'])}."
         )
-    else:
-        standing = (
-            f"Of {counted(row['plans'], 'plan')}, {percent(row['below'])} were lower,"
-            f" {percent(row['equal'])} equal and {percent(row['above'])} higher"
-        )
-        error = f" (Monte Carlo error {percent(row['mcse'])})"
-        standing += error * (not math.isnan(row["mcse"])) + "."
-    return f"{value}, against {usual}. {standing}"
+    words = {"below": "were lower", "equal": "equal", "above": "higher"}
+    parts = {name: f"{percent(row[name])} {word}" for name, word in words.items()}
+    # The tail is the rarer side or, where no plan lies beyond this one, the plans equal to it.
+    tail = min("below", "above", key=lambda name: row[name])
+    tail = tail if row[tail] else "equal"
+    if not math.isnan(error := row[f"mcse_{tail}"]):
+        parts[tail] += f" (Monte Carlo error {percent(error)})"
+    plans = counted(row["plans"], "plan")
+    return f"Of {plans}, {parts['below']}, {parts['equal']} and {parts['above']}."
 
 
 def _misfit(draws: Draws, subject: Subject) -> str:
@@ -139,18 +161,11 @@ def _misfit(draws: Draws, subject: Subject) -> str:
     )
 
 
-def _broken_rules(draws: Draws, subject: Subject) -> list[str]:
-    """Ways in which no chain could have drawn the plan."""
-    notes = []
+def _notes(draws: Draws, subject: Subject, broken: list[Breach]) -> list[str]:
+    notes = [
+        f'Plan "{subject.name}" breaks a rule of ensemble "{draws.name}" ({each.rule}): {each.how}.'
+        for each in broken
+    ]
     if subject.faults:
-        notes.append(
-            f'Plan "{subject.name}" is not contiguous, unlike the sampled plans:'
-            f" {' '.join(subject.faults)}"
-        )
-    deviation, tolerance = subject.value(Score("max_deviation")), draws.settings.get("tolerance")
-    if tolerance is not None and deviation > tolerance:
-        notes.append(
-            f'Plan "{subject.name}" has a district {deviation:.2%} from the ideal population, where'
-            f' ensemble "{draws.name}" allows {100 * tolerance:g}%.'
-        )
+        notes.append(f'Plan "{subject.name}" is not contiguous: {" ".join(subject.faults)}')
     return notes

@@ -10,6 +10,7 @@ import pandas as pd
 
 from manymaps.analysis import mixing
 from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
+from manymaps.analysis.evidence import Evidence, evidence
 from manymaps.analysis.movement import Movement, movement, repeat_rate
 from manymaps.analysis.wording import rhat, size, subsample
 from manymaps.errors import counted, listing
@@ -17,6 +18,7 @@ from manymaps.errors import counted, listing
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
 
+RULE = 2  # raise it with any change to a verdict, so that stored ones are judged again
 MOST_RHAT, LEAST_ESS = 1.01, 400
 LAGS = (1, 10, 100, 1000, 10_000)
 COLUMNS = [
@@ -38,6 +40,7 @@ class Verdict:
     converged: bool
     more_steps: int | None  # stored steps for each chain; None where more would not help
     reason: str
+    agrees: bool = False  # every score is within the limits, though perhaps from one start
 
     def __str__(self) -> str:
         state = "has converged" if self.converged else "has not converged"
@@ -81,11 +84,15 @@ def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
     scores, chains = draws.scores() + draws.ranks(shares), movement(draws)
     frozen = [each.chain for each in chains if not each.changes]
     shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
-    found = {each.score: shared | measure(each) | _checks(each) for each in draws.series(scores)}
+    found = {
+        each.score: shared | measure(each, draws.independent) | _checks(each)
+        for each in draws.series(scores)
+    }
+    origin = evidence(draws)
     rows = {score: found[score] for score in scores if score in found}
     for row in rows.values():
-        row["converged"] = _vote(row, draws, frozen)
-    return Diagnosis(list(rows.values()), _judge(draws, rows, frozen), chains)
+        row["converged"] = _vote(row, origin, frozen)
+    return Diagnosis(list(rows.values()), _judge(draws, rows, origin, frozen), chains)
 
 
 def table(diagnoses: Sequence[Diagnosis]) -> pd.DataFrame:
@@ -100,7 +107,8 @@ def verdict(results: "Results", ensemble: str) -> Verdict:
 
 def screen(draws: Draws) -> Screening:
     """Judge on a subsample. Where that leaves the verdict in doubt, measure as `diagnose` does."""
-    kept, stamp = draws.results.screenings, (draws.record.folder, draws.ledger.scores, draws.steps)
+    kept, ledger = draws.results.screenings, draws.ledger
+    stamp = draws.record, draws.state.folder, ledger.scores, ledger.steps(), ledger.error
     if draws.name not in kept or kept[draws.name][0] != stamp:
         kept[draws.name] = stamp, _screen(draws)
     return kept[draws.name][1]
@@ -111,15 +119,16 @@ def _screen(draws: Draws) -> Screening:
     every = max(1, -(-min(draws.steps, default=0) // steps))
     rows, shown, moved = {}, {}, np.zeros(len(draws.chains), bool)
     for series in draws.series(draws.scores() + draws.ranks(), every):
-        rows[series.score] = measure(series)
+        rows[series.score] = measure(series, draws.independent)
         if not moved.all():
             moved |= [mixing.varies(chain) for chain in series.chains]
         if series.score.score in ("cut_edges", "seats"):
             shown[series.score] = series._replace(chains=[each.copy() for each in series.chains])
     frozen = [] if moved.all() else [each.chain for each in movement(draws) if not each.changes]
-    if every > 1 and len(draws.chains) > 1 and not frozen:
+    origin = evidence(draws)
+    if every > 1 and not origin.fault and not frozen:
         _settle(draws, rows)
-    return Screening(rows, _judge(draws, rows, frozen), every, shown)
+    return Screening(rows, _judge(draws, rows, origin, frozen), every, shown)
 
 
 def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
@@ -133,16 +142,16 @@ def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
         doubtful = [score for score in worst_first if shortfall(rows[score]) > DOUBT[0]]
     for scores in (doubtful[:1], doubtful[1:]):
         for series in draws.series(scores):
-            rows[series.score] |= _mixing(series)
+            rows[series.score] |= _mixing(series, draws.independent)
             if shortfall(rows[series.score]) > 1:
                 return
 
 
-def measure(series: Series) -> Row:
+def measure(series: Series, independent: bool) -> Row:
     values = series.defined()
     return {
         **series.score._asdict(),
-        **_mixing(series),
+        **_mixing(series, independent),
         "mcse": mixing.mcse(series.matrix()),
         "mean": values.mean(),
         "sd": values.std(),
@@ -150,11 +159,11 @@ def measure(series: Series) -> Row:
     }
 
 
-def _mixing(series: Series) -> Row:
+def _mixing(series: Series, independent: bool) -> Row:
     """All that a score's vote depends on."""
     matrix = series.matrix()
     counts = {"plans": len(series.defined()), "every": series.every}
-    return mixing.mixing(matrix) | {"varies": mixing.varies(matrix)} | counts
+    return mixing.mixing(matrix, independent) | {"varies": mixing.varies(matrix)} | counts
 
 
 def _checks(series: Series) -> Row:
@@ -182,22 +191,22 @@ def shortfall(row: Row) -> float:
     return math.inf if math.isnan(by_rhat + by_ess) else max(by_rhat, by_ess)
 
 
-def _vote(row: Row, draws: Draws, frozen: list[int]) -> bool | None:
+def _vote(row: Row, origin: Evidence, frozen: list[int]) -> bool | None:
     if frozen:
         return False
-    return bool(len(draws.chains) > 1 and shortfall(row) <= 1) if row["varies"] else None
+    if not row["varies"]:
+        return None
+    return bool(shortfall(row) <= 1 and not origin.fault and not origin.one_start)
 
 
-def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
+def _judge(draws: Draws, rows: dict[Score, Row], origin: Evidence, frozen: list[int]) -> Verdict:
     def no(reason: str, more_steps: int | None = None) -> Verdict:
         return Verdict(draws.name, False, more_steps, reason)
 
     steps = min(draws.steps, default=0)
     votes = {score: row for score, row in rows.items() if row["varies"]}
-    if not draws.plans:
-        return no("it has no plans yet")
-    if len(draws.chains) == 1:
-        return no("one chain has nothing to be checked against. Run at least two, and better four")
+    if origin.fault:
+        return no(origin.fault)
     if steps < mixing.FEWEST_STEPS or any(math.isnan(row["ess_bulk"]) for row in votes.values()):
         return no(f"a chain of {counted(steps, 'step')} is too short to judge", LEAST_ESS)
     if frozen:
@@ -212,14 +221,20 @@ def _judge(draws: Draws, rows: dict[Score, Row], frozen: list[int]) -> Verdict:
         notes += (
             '. Swap may not reach every nested plan, however long it runs; method = "exact" does'
         )
-    if not failing:
-        return Verdict(
-            draws.name,
-            True,
-            None,
-            f"every score that varies has R-hat at most {MOST_RHAT} and effective sample sizes of"
-            f" at least {LEAST_ESS}{notes}",
+    if not failing and origin.one_start:
+        reason = (
+            "its chains agree from one start, which cannot show that they reach the plans that"
+            f" other starts would{notes}. That start is {origin.one_start}"
         )
+        return Verdict(draws.name, False, None, reason, agrees=True)
+    if not failing:
+        reason = (
+            f"every score that varies has R-hat at most {MOST_RHAT} and effective sample sizes of"
+            f" at least {LEAST_ESS}{notes}{origin.caveat}"
+        )
+        return Verdict(draws.name, True, None, reason, agrees=True)
+    if origin.one_start:
+        notes += f". More steps alone will not do, as its chains have one start, {origin.one_start}"
     worst = max(failing, key=lambda score: shortfall(rows[score]))
     row = rows[worst]
     ess = min(row["ess_bulk"], row["ess_tail"])

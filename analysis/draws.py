@@ -12,7 +12,7 @@ import pyarrow as pa
 from manymaps.errors import InputError, suggestion
 from manymaps.scoring.engine import connect, identifier
 from manymaps.scoring.views import Views
-from manymaps.store.scan import KEYS, Array
+from manymaps.store.scan import KEYS, Array, shard_plans
 from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ class Draws:
         self.chains = [chain for chain, steps in enumerate(self.ledger.steps()) if steps]
         self.steps = [steps for steps in self.ledger.steps() if steps]
         self.plans = sum(self.steps)
+        self.rules: dict[str, Any] = self.settings["rules"] or {}
+        self.independent = bool(self.settings.get("independent"))  # format 1 may lack the key
 
     @staticmethod
     def with_plans(results: "Results", ensemble: str) -> "Draws":
@@ -96,6 +98,26 @@ class Draws:
         """By unit: its position in the shards, which units in one district of a `base` share."""
         node = read_base(self.results.out, self.record)
         return np.arange(self.state.units) if node is None else node
+
+    @property
+    def _starts(self) -> list[str]:
+        start = self.settings["start"] or "random"
+        return [start] if isinstance(start, str) else start
+
+    def start(self, chain: int) -> str:
+        """The name of the plan that a chain began from, or "random"."""
+        return self._starts[chain % len(self._starts)]
+
+    @property
+    def frozen_start(self) -> str:
+        """The name of the start plan whose labels the rule `frozen` uses."""
+        return next(name for name in self._starts if name != "random")
+
+    def last_plan(self, chain: int) -> Array:
+        """A chain's last stored plan: each unit's district, from 0."""
+        shard = self.ledger.chains[chain][-1]
+        plans = shard_plans(self.results.out / self.record.folder / "assignments", shard.file)
+        return plans(np.array([shard.last_step]))[0][self.node] - 1
 
     def scores(self) -> list[Score]:
         def names(table: str) -> list[str]:

@@ -46,7 +46,7 @@ def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()
     charts.boxes(axes, _by_rank(draws.ranked_shares(share, every)), gid=name)
     marks = [
         (plan.name, plan.ranked(draws, share))
-        for plan in find_plans(results, plans)
+        for plan in find_plans(results, plans, draws.settings["state"])
         if plan.fits(draws)
     ]
     charts.mark_ranks(axes, marks)
@@ -63,7 +63,8 @@ def seat_histogram(results: Results, ensemble: str, election: str, plans: Plans 
     figure = charts.panels(1, 1, 2.8)
     (axes,) = figure.axes
     charts.bars(axes, draws.one(score).defined(), gid="sampled plans")
-    fitting = [plan for plan in find_plans(results, plans) if plan.fits(draws)]
+    found = find_plans(results, plans, draws.settings["state"])
+    fitting = [plan for plan in found if plan.fits(draws)]
     charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
     heading = f"{ensemble}: {subsample(draws.steps, 1)}"
     charts.label(axes, heading, draws.seats_title(election), "Share of plans")
@@ -91,7 +92,8 @@ def score_densities(
         raise InputError("no plan of these ensembles has any of these scores.")
     rows = -(-len(curves) // 3)
     figure = charts.panels(rows, min(3, len(curves)), 1.7 * rows + 0.2 * len(ensembles) + 0.3)
-    fitting = [plan for plan in find_plans(results, plans) if all(map(plan.fits, every_draws))]
+    subjects = find_plans(results, plans, every_draws[0].settings["state"])
+    fitting = [plan for plan in subjects if all(map(plan.fits, every_draws))]
     for axes, (score, found) in zip(figure.axes, curves.items(), strict=False):
         for curve in found:
             charts.density(axes, *curve)

@@ -16,7 +16,7 @@ from manymaps.analysis.draws import Draws
 from manymaps.analysis.results import Results
 from manymaps.analysis.subjects import PlanSource, Subject, find_plans
 from manymaps.errors import InputError
-from manymaps.store.scan import Array, shard_plans
+from manymaps.store.scan import Array
 
 FILLS = ("#BBD5E8", "#F6DDA9", "#BFE3D0", "#E8C6D8", "#D9D9D9", "#D5CCEB", "#EFEFB8")
 MOST_LABELS = 40
@@ -81,20 +81,19 @@ class Outline:
             axes.text(x, y, charts.plain(name), ha="center", va="center", fontsize=8, weight="bold")
 
 
-def plan_map(results: Results, plan: PlanSource | Subject) -> Figure:
-    """A named plan or an assignment file, in the first state that has it."""
-    subject = find_plans(results, [plan])[0]
-    labels = subject.tables["districts"]["label"].to_pylist()
+def plan_map(results: Results, plan: PlanSource | Subject, state: str | None = None) -> Figure:
+    """A named plan or an assignment file, in `state` or else the first state that has it."""
+    found = find_plans(results, [plan], state)
+    subject = next((each for each in found if each.state == state), found[0])
     name = f'{subject.state}: plan "{subject.name}"'
-    return Outline(results, subject.state).figure([(name, subject.assignment, labels)])
+    return Outline(results, subject.state).figure([(name, subject.assignment, subject.labels)])
 
 
 def sampled_maps(results: Results, ensemble: str) -> Figure:
     """The last plan of each of the first four chains, so that none is picked for its looks."""
-    draws, plans = Draws.with_plans(results, ensemble), []
-    folder = results.out / draws.record.folder / "assignments"
-    for chain in draws.chains[:4]:
-        shard = draws.ledger.chains[chain][-1]
-        assignment = shard_plans(folder, shard.file)(np.array([shard.last_step]))[0] - 1
-        plans.append((f"Chain {chain}, step {shard.last_step:,}", assignment[draws.node], ()))
+    draws = Draws.with_plans(results, ensemble)
+    plans = [
+        (f"Chain {chain}, step {steps:,}", draws.last_plan(chain), ())
+        for chain, steps in zip(draws.chains[:4], draws.steps, strict=False)
+    ]
     return Outline(results, draws.settings["state"]).figure(plans)

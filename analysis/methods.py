@@ -38,6 +38,7 @@ MEANINGS = {
     "max_steps": "the most steps to which the chains were extended until they converged",
     "rules": "what every plan must satisfy, besides contiguity and the tolerance",
     "source": "the file that the plans were imported from, and its SHA-256",
+    "independent": "whether the importer said that the plans are independent draws",
     "nest": "smaller districts in each district",
     "base": "the plan whose districts are grouped",
     "invalid": "what a proposal that breaks a rule does",

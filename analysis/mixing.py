@@ -4,6 +4,8 @@ R-hat and the effective sample sizes are those of Vehtari, Gelman, Simpson, Carp
 (2021), as Stan and ArviZ compute them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import fft
 from scipy.special import ndtri
@@ -13,11 +15,13 @@ from manymaps.store.scan import Array
 FEWEST_STEPS = 4  # each half of a chain needs a variance
 TAILS = (0.05, 0.95)
 DISTANCE_BINS = 1000
+SERIAL_LAGS = 8
 
 
-def mixing(draws: Array) -> dict[str, float]:
+def mixing(draws: Array, independent: bool = False) -> dict[str, float]:
     """`rhat`, `ess_bulk` and `ess_tail`; NaN for a constant, and R-hat for one chain.
 
+    One chain of `independent` draws has an R-hat, that of its two halves.
     A plan without the score, such as a sweep without a declination, ranks below all others.
     """
     if not varies(draws) or draws.shape[1] < FEWEST_STEPS:
@@ -34,7 +38,7 @@ def mixing(draws: Array) -> dict[str, float]:
     if draws.size > halves.size:  # the halves leave out an odd chain's middle step
         ranked = np.sort(draws, axis=None)
     return {
-        "rhat": np.fmax(_rhat(bulk), _rhat(folded)) if len(draws) > 1 else np.nan,
+        "rhat": np.fmax(_rhat(bulk), _rhat(folded)) if len(draws) > 1 or independent else np.nan,
         "ess_bulk": _ess(bulk),
         "ess_tail": min(_ess(halves <= _quantile(ranked, share)) for share in TAILS),
     }
@@ -56,6 +60,23 @@ def autocorrelation(draws: Array) -> Array:
         return np.full(draws.shape[1], np.nan)
     covariance = _autocovariance(_filled(draws))
     return covariance / covariance[0]
+
+
+def serial_z(chains: Sequence[Array]) -> float:
+    """How many standard errors the autocorrelation is above 0, at the worst of the first few lags.
+
+    The error comes from the products themselves, so two rare values side by side count for little.
+    """
+    values = _filled(np.concatenate(chains))
+    if not varies(values):
+        return 0
+    centred = np.split(values - values.mean(), np.cumsum([len(each) for each in chains])[:-1])
+    worst = 0.0
+    for lag in range(1, SERIAL_LAGS + 1):
+        products = np.concatenate([each[lag:] * each[:-lag] for each in centred])
+        if products.any():
+            worst = max(worst, float(products.sum() / np.linalg.norm(products)))
+    return worst
 
 
 def distances(draws: Array) -> dict[str, float]:

@@ -4,11 +4,13 @@ A district is known by a 64-bit sum of random numbers for its units, never by it
 ReCom hands on arbitrarily.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from manymaps.analysis.draws import Draws
+from manymaps.analysis.subjects import start_plan
 from manymaps.errors import counted, listing
 from manymaps.store.scan import Array
 from manymaps.store.shards import run_bounds
@@ -20,6 +22,7 @@ class Movement(NamedTuple):
     changes: int  # stored steps whose plan differs from the one before
     districts: list[int]  # that kept their shape, by their numbers in the chain's first plan
     units: list[str]  # of those districts; under Swap, also all that were never swapped
+    labels: list[str]  # of those districts: the user's, if the chain has any, or else the numbers
 
     def warning(self) -> str | None:
         if not self.units:
@@ -29,7 +32,7 @@ class Movement(NamedTuple):
             return f"Chain {self.chain} never moved {units}."
         districts = "district" + "s" * (len(self.districts) > 1)
         return (
-            f"Chain {self.chain} never redrew {districts} {listing(self.districts)} of its first"
+            f"Chain {self.chain} never redrew {districts} {listing(self.labels)} of its first"
             f" plan, and never moved {units}."
         )
 
@@ -44,22 +47,38 @@ def movement(draws: Draws) -> list[Movement]:
     return [_follow(draws, chain) for chain in draws.chains]
 
 
+def plan_hashes(draws: Draws, chain: int) -> Array:
+    """A number for each stored step, which is the same wherever the plan is."""
+    spells = list(_plan_changes(draws, chain))
+    first_steps, hashes = (np.concatenate(each) for each in zip(*spells, strict=True))
+    return np.repeat(hashes, np.diff(first_steps, append=draws.ledger.steps()[chain] + 1))
+
+
+def _plan_changes(draws: Draws, chain: int) -> Iterator[tuple[Array, Array]]:
+    for first_step, number, shape, _, _ in _shards(draws, chain):
+        yield np.unique(first_step), _plans(first_step, number, shape)
+
+
+def _shards(draws: Draws, chain: int) -> Iterator[tuple[Array, Array, Array, Array, Array]]:
+    """For the spells of each shard: first steps, district numbers, shapes, offsets and runs."""
+    folder = draws.results.out / draws.record.folder / "assignments"
+    size = int(draws.node.max()) + 2
+    prefix = np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)
+    for shard in draws.ledger.chains[chain]:
+        table = folder.read_table(shard.file)
+        offset, runs = run_bounds(table["lengths"].combine_chunks())
+        shape = scrambled(np.add.reduceat(prefix[runs[1::2]] - prefix[runs[::2]], offset[:-1] // 2))
+        yield table["first_step"].to_numpy(), table["district"].to_numpy(), shape, offset, runs
+
+
 def _follow(draws: Draws, chain: int) -> Movement:
     ids, count = draws.views.unit_ids(draws.settings["state"]), draws.settings["districts"]
-    folder, shards = draws.results.out / draws.record.folder, draws.ledger.chains[chain]
     nodes = int(draws.node.max()) + 1
-    prefix = np.random.default_rng(0).integers(2**64, size=nodes + 1, dtype=np.uint64)
     same_shape = np.ones(nodes, bool)
     same_number = np.full(nodes, draws.settings["method"] == "swap")
     changes, latest = 0, np.empty(0, np.uint64)
-    for shard in shards:
-        table = (folder / "assignments").read_table(shard.file)
-        number = table["district"].to_numpy()
-        offset, runs = run_bounds(table["lengths"].combine_chunks())
-        shape = _scrambled(
-            np.add.reduceat(prefix[runs[1::2]] - prefix[runs[::2]], offset[:-1] // 2)
-        )
-        if shard is shards[0]:
+    for first_step, number, shape, offset, runs in _shards(draws, chain):
+        if not latest.size:
             opening = offset[: count + 1], runs[: offset[count]], nodes
             first_shape, first_number = (
                 _by_unit(shape[:count], *opening),
@@ -67,19 +86,37 @@ def _follow(draws: Draws, chain: int) -> Movement:
             )
         for same, values, first in (
             (same_shape, shape, first_shape),
-            (same_number, _scrambled(number), _scrambled(first_number)),
+            (same_number, scrambled(number), scrambled(first_number)),
         ):
             if same.any():
                 spells = _by_unit(np.ones(len(values)), offset, runs, nodes)
                 same &= _by_unit(values, offset, runs, nodes) == spells * first
-        plans = np.r_[latest, _plans(table["first_step"].to_numpy(), number, shape)]
+        plans = np.r_[latest, _plans(first_step, number, shape)]
         changes, latest = changes + int(np.count_nonzero(np.diff(plans))), plans[-1:]
     districts = np.unique(first_number[same_shape]).tolist()
     units = sorted(ids.filter((same_shape | same_number)[draws.node]).to_pylist())
-    return Movement(chain, shards[-1].last_step, changes, districts, units)
+    labels = _labels(draws, chain, districts, first_number[draws.node])
+    return Movement(chain, draws.ledger.steps()[chain], changes, districts, units, labels)
 
 
-def _scrambled(values: Array) -> Array:
+def _labels(draws: Draws, chain: int, districts: list[int], first_plan: Array) -> list[str]:
+    """What the start plan calls these districts of the first stored plan.
+
+    Burn-in can hand a district another number, so one that the start plan has goes by its shape.
+    """
+    name = draws.start(chain)
+    if name == "random" and draws.rules.get("frozen"):
+        name = draws.frozen_start
+    if not districts or (start := start_plan(draws, name)) is None:
+        return [str(number) for number in districts]
+    same = [start.district_of(first_plan == number) for number in districts]
+    return [
+        start.labels[number - 1 if own is None else own]
+        for number, own in zip(districts, same, strict=True)
+    ]
+
+
+def scrambled(values: Array) -> Array:
     """Not linear, or every plan's districts would have the same sum."""
     mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -51,7 +51,8 @@ def seats_side_by_side(
         axes.plot(rows["seats"], shares, "ko", markersize=3.5, gid="exact, of all nested plans")
     if log:
         axes.set_yscale("log")
-    fitting = [plan for plan in find_plans(results, plans) if any(map(plan.fits, chosen))]
+    subjects = find_plans(results, plans, _state(chosen[0]))
+    fitting = [plan for plan in subjects if any(map(plan.fits, chosen))]
     charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
     charts.label(axes, "", chosen[0].seats_title(election), "Share of plans")
     charts.legend(figure)

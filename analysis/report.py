@@ -19,6 +19,7 @@ from manymaps.analysis.subjects import Plans, Subject, find_plans, named_plan
 from manymaps.errors import counted
 
 REPORT = "report.html"
+WIDE_TOLERANCE = 0.1  # above it, the fraction may have been meant as a percentage
 
 
 class Exhibit(NamedTuple):
@@ -37,15 +38,23 @@ class Section(NamedTuple):
 
 
 def render(
-    results: Results, plans: Plans | None, ensemble: str | None, shares: Sequence[str]
+    results: Results,
+    plans: Plans | None,
+    ensemble: str | None,
+    shares: Sequence[str],
+    state: str | None,
 ) -> str:
     manifest = results.manifest
-    ensembles = [Draws(results, name) for name in results.names(ensemble)]
+    ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
     states = {draws.settings["state"]: draws.state for draws in ensembles}
-    named = [named_plan(results, state, name) for state in states for name in states[state].plans]
-    subjects = [each for each in find_plans(results, plans or named) if each.state in states]
+    named = [named_plan(results, own, name) for own in states for name in states[own].plans]
+    chosen = ensembles[0].settings["state"] if ensemble else state
+    subjects = [
+        each for each in find_plans(results, plans or named, chosen) if each.state in states
+    ]
     options = [("--plan", each.name) for each in subjects if plans]
     options += [("--ensemble", ensemble)] if ensemble else []
+    options += [("--state", state)] if state else []
     options += [("--share", share) for share in shares]
     sections = [
         _section(draws, subjects, own_shares)
@@ -142,7 +151,7 @@ def _brief(rows: list[Row]) -> list[Row]:
 
 
 def _unusual(row: Row) -> bool:
-    return not row["low"] <= row["value"] <= row["high"]
+    return not row["forced"] and not row["low"] <= row["value"] <= row["high"]
 
 
 def _template() -> jinja2.Template:
@@ -156,8 +165,10 @@ def _template() -> jinja2.Template:
     filters: dict[str, Any] = {"number": wording.number, "percent": wording.percent}
     filters |= {"counted": counted, "headlines": _headlines, "quoted": shlex.quote}
     filters |= {"size": wording.size, "rhat": wording.rhat, "brief": _brief}
+    filters["share_with_error"] = wording.share_with_error
     filters["score"] = lambda row: wording.title(row["score"], row["election"], row.get("rank"))
     environment.filters |= filters
     environment.tests |= {"unusual": _unusual, "beyond_all": beyond_all}
     environment.globals |= {"methods": methods, "convergence": convergence}
+    environment.globals["WIDE_TOLERANCE"] = WIDE_TOLERANCE
     return environment.get_template("report.html.jinja")

@@ -109,11 +109,16 @@ class Results:
             raise InputError(f'there is no state "{name}".', suggestion(name, states))
         return read_state(self.out, states[name])
 
-    def names(self, ensemble: str | None = None) -> list[str]:
-        """Every ensemble's name, or just the one given."""
+    def names(self, ensemble: str | None = None, state: str | None = None) -> list[str]:
+        """Every ensemble's name, or just the one given, or those of one state."""
         manifest = self.manifest
         records = manifest.ensembles if ensemble is None else [manifest.ensemble(ensemble)]
-        return [record.name for record in records]
+        names = [record.name for record in records if state in (None, record.settings["state"])]
+        if state is not None and not names:
+            which = "no ensemble" if ensemble is None else f'no ensemble "{ensemble}"'
+            states = dict.fromkeys(record.settings["state"] for record in records)
+            raise InputError(f'there is {which} of state "{state}".', suggestion(state, states))
+        return names
 
     def diagnose(self, ensemble: str | None = None, shares: Sequence[str] = ()) -> pd.DataFrame:
         """R-hat, effective sample sizes and more: a row for each ensemble and score.
@@ -141,11 +146,16 @@ class Results:
 
         return verdict(self, ensemble)
 
-    def compare(self, plan: "PlanSource", ensemble: str | None = None) -> pd.DataFrame:
-        """Where a named plan or an assignment file stands: a row for each ensemble and score."""
+    def compare(
+        self, plan: "PlanSource", ensemble: str | None = None, state: str | None = None
+    ) -> pd.DataFrame:
+        """Where a named plan or an assignment file stands: a row for each ensemble and score.
+
+        `ensemble` or `state` narrows the ensembles, and says whose a file is if its ids fit several.
+        """
         from manymaps.analysis.comparison import compare, table
 
-        comparisons = compare(self, plan, ensemble)
+        comparisons = compare(self, plan, ensemble, state)
         for note in dict.fromkeys(note for each in comparisons for note in each.notes):
             log.warning("%s", note)
         return table(comparisons)
@@ -155,9 +165,10 @@ class Results:
         plans: "Plans | None" = None,
         ensemble: str | None = None,
         shares: Sequence[str] = (),
+        state: str | None = None,
     ) -> str:
         """Write OUT/report.html and return its path. It shows `plans`, or else all named plans."""
         from manymaps.analysis.report import REPORT, render
 
-        self.out.write(REPORT, render(self, plans, ensemble, shares).encode())
+        self.out.write(REPORT, render(self, plans, ensemble, shares, state).encode())
         return f"{self.out}/{REPORT}"

@@ -1,5 +1,6 @@
 """A plan to set beside the ensembles: one that the study names, or an assignment file."""
 
+import logging
 import os
 from collections.abc import Sequence
 from hashlib import sha256
@@ -7,16 +8,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from manymaps.analysis.draws import Draws, Score
-from manymaps.errors import InputError, suggestion
-from manymaps.store.records import refuse_stale_scores
+from manymaps.analysis.rescoring import Rescorer
+from manymaps.errors import InputError, listing, suggestion
+from manymaps.store.records import StateRecord, refuse_stale_scores
 from manymaps.store.scan import Array, shard_plans
 
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
+    from manymaps.geography.plans import NamedPlan
+    from manymaps.geography.state import State
 
+log = logging.getLogger(__name__)
 PlanSource = str | os.PathLike[str]
 
 
@@ -27,15 +33,28 @@ class Subject(NamedTuple):
     tables: dict[str, pa.Table]  # its rows of `plans`, `districts` and `outcomes`
     faults: list[str]  # why it is not contiguous
     sha256: str | None = None  # of its file, if the study does not name it
+    rescorer: Rescorer | None = None  # likewise, since today's code has then scored it
 
     @property
     def districts(self) -> int:
         return len(self.tables["districts"])
 
+    @property
+    def labels(self) -> list[str]:
+        """What the user calls each district."""
+        return self.tables["districts"]["label"].to_pylist()
+
+    def district_of(self, units: Array) -> int | None:
+        """The district that is made of exactly the units in this mask, if there is one."""
+        district = int(self.assignment[units.argmax()])
+        return district if np.array_equal(self.assignment == district, units) else None
+
     def fits(self, draws: Draws) -> bool:
         if (self.state, self.districts) != (draws.settings["state"], draws.settings["districts"]):
             return False
         refuse_stale_scores(draws.state, draws.name, draws.ledger)
+        if self.rescorer:
+            self.rescorer.refuse_other_definitions(draws)
         return True
 
     def ranked(self, draws: Draws, share: str) -> Array:
@@ -53,15 +72,21 @@ class Subject(NamedTuple):
 Plans = PlanSource | Sequence[PlanSource | Subject]
 
 
-def find_plans(results: "Results", plans: Plans) -> list[Subject]:
+def partition_key(assignment: Array) -> bytes:
+    """A digest that two plans share just when they have the same districts, however numbered."""
+    return sha256(pd.factorize(assignment)[0].tobytes()).digest()
+
+
+def find_plans(results: "Results", plans: Plans, state: str | None = None) -> list[Subject]:
+    """Read and score the plans. `state` settles whose a file is, where its ids fit several."""
     return [
         subject
         for plan in ([plans] if isinstance(plans, str | os.PathLike) else plans)
-        for subject in ([plan] if isinstance(plan, Subject) else _find_plan(results, plan))
+        for subject in ([plan] if isinstance(plan, Subject) else _find_plan(results, plan, state))
     ]
 
 
-def _find_plan(results: "Results", plan: PlanSource) -> list[Subject]:
+def _find_plan(results: "Results", plan: PlanSource, chosen: str | None) -> list[Subject]:
     """The plan in each state that has it. A name in the study comes before a file of that name."""
     states = results.manifest.states
     if isinstance(plan, str) and (having := [s for s in states if plan in states[s].plans]):
@@ -72,15 +97,63 @@ def _find_plan(results: "Results", plan: PlanSource) -> list[Subject]:
             f'"{plan}" is neither a plan in the study nor a file.',
             suggestion(str(plan), [name for state in states.values() for name in state.plans]),
         )
-    found, refusals = [], []
-    for state in states:
+    found = _read_in_each_state(results, path)
+    if chosen in found:
+        return [_scored(results, chosen, path, *found[chosen])]
+    subjects = [_scored(results, state, path, *read) for state, read in found.items()]
+    return subjects if chosen else _in_its_own_state(subjects, states)
+
+
+def _read_in_each_state(results: "Results", path: Path) -> "dict[str, tuple[State, NamedPlan]]":
+    from manymaps.geography.plan_files import read_plan
+
+    states = results.manifest.states
+    found, refusals = {}, []
+    for name, record in states.items():
+        state = results.state(name)
         try:
-            found.append(_from_file(results, state, path))
+            found[name] = state, read_plan(path, state.graph.unit, record.settings["id"])
         except InputError as error:
-            refusals.append(f'for state "{state}", {error}' if len(states) > 1 else str(error))
+            refusals.append(f'for state "{name}", {error}' if len(states) > 1 else str(error))
     if not found:
         raise InputError(*refusals)
     return found
+
+
+def _in_its_own_state(subjects: list[Subject], states: dict[str, StateRecord]) -> list[Subject]:
+    """Ids such as row numbers fit any state of the same size, so they do not say whose a plan is.
+
+    Under another state's ids a plan falls to pieces. States read from one file are one map.
+    """
+
+    def source(subject: Subject) -> object:
+        settings, inputs = states[subject.state].settings, states[subject.state].inputs
+        file = inputs.get(Path(settings["file"]).as_posix(), settings["file"])
+        return file, settings["layer"], settings["id"]
+
+    whole = {source(each) for each in subjects if not each.faults}
+    sources = whole or {source(each) for each in subjects}
+    name, names = subjects[0].name, listing([f'"{each.state}"' for each in subjects], 10)
+    if len(sources) > 1:
+        raise InputError(
+            f"the ids in {name} fit the states {names}, and nothing says which it was drawn for.",
+            "Choose with --state or --ensemble.",
+        )
+    own = [each for each in subjects if source(each) in sources]
+    if len(own) < len(subjects):
+        log.warning(
+            'The ids in %s fit the states %s. It is taken as a plan of "%s", since elsewhere its'
+            " districts are in pieces. --state chooses another.",
+            *(name, names, own[0].state),
+        )
+    return own
+
+
+def start_plan(draws: Draws, name: str) -> Subject | None:
+    """A named start of the ensemble. It is None if "random", or if it has left the study."""
+    if name == "random" or name not in draws.state.plans:
+        return None
+    return named_plan(draws.results, draws.settings["state"], name)
 
 
 def named_plan(results: "Results", state: str, name: str) -> Subject:
@@ -92,15 +165,15 @@ def named_plan(results: "Results", state: str, name: str) -> Subject:
     return Subject(name, state, assignment, tables, plans[name].faults)
 
 
-def _from_file(results: "Results", name: str, path: Path) -> Subject:
-    """Scored by the code that scored the sampled plans, so that equal plans have equal scores."""
-    from manymaps.geography.plan_files import read_plan
+def _scored(
+    results: "Results", name: str, path: Path, state: "State", plan: "NamedPlan"
+) -> Subject:
+    """Scored by the code that scores sampled plans, so that equal plans have equal scores."""
     from manymaps.geography.plans import pieces_fault
     from manymaps.scoring.scorer import make_scorer
 
-    state, manifest = results.state(name), results.manifest
-    plan = read_plan(path, state.graph.unit, manifest.states[name].settings["id"])
-    own = (each.settings for each in manifest.ensembles if each.settings["state"] == name)
-    tables = make_scorer(state, hulls=any(settings["scores"] for settings in own)).score_plan(plan)
+    own = (each.settings for each in results.manifest.ensembles if each.settings["state"] == name)
+    scorer = make_scorer(state, hulls=any(settings["scores"] for settings in own))
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
-    return Subject(path.name, name, plan.assignment, tables, faults, digest)
+    tables = scorer.score_plan(plan)
+    return Subject(path.name, name, plan.assignment, tables, faults, digest, Rescorer(scorer))

@@ -69,6 +69,10 @@ def percent(share: float | None) -> str:
     return f"{share:.{max(1, decimals)}%}"
 
 
+def share_with_error(share: float, error: float) -> str:
+    return percent(share) if math.isnan(error) else f"{percent(share)} ± {percent(error)}"
+
+
 def subsample(steps: Sequence[int], every: int) -> str:
     """The label for every `every`-th plan of chains with so many steps."""
     plans = counted(sum(each // every for each in steps), "plan")

@@ -1,26 +1,35 @@
 """A worker's look at an ensemble whose chains have ended: has it converged, and what does it show?"""
 
+from manymaps.analysis.convergence import RULE, Verdict
+from manymaps.analysis.evidence import unfinished
 from manymaps.analysis.results import Results
 from manymaps.orchestration.dashboard import metric_name, summarise
-from manymaps.store.folder import Folder
-from manymaps.store.records import Assessment, read_ledger
+from manymaps.store.folder import Folder, digest
+from manymaps.store.records import Assessment, EnsembleRecord, Ledger, read_ledger
 
 # An extension multiplies the steps by so much. A short chain's estimate of its need is rough.
 LEAST_GROWTH, MOST_GROWTH = 2, 8
 
 
 def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessment | int:
-    """The assessment, or else the steps to extend to, which depend on the plans alone."""
+    """Diagnose a finished ensemble. If its chains disagree and may grow, return their next length.
+
+    That length depends on the plans alone. Chains from one start stop once they agree, since no
+    number of steps would make them converged.
+    """
     results = Results(out.root)
     record, verdict = results.manifest.ensemble(name), results.verdict(name)
     steps, ending = record.settings["steps"], ""
     if max_steps is not None:
-        if verdict.converged:  # on a subsample; to stop, `diagnose` itself must agree
+        if verdict.agrees:  # on a subsample; to stop, `diagnose` itself must say so
             verdict = results.diagnoses(name)[0].verdict
-        if not verdict.converged and steps < max_steps:
+        if not verdict.agrees and steps < max_steps:
             wanted = max(steps + (verdict.more_steps or 0), LEAST_GROWTH * steps)
             return min(wanted, MOST_GROWTH * steps, max_steps)
-        why = "having converged" if verdict.converged else "having reached max_steps"
+        if verdict.converged:
+            why = "having converged"
+        else:
+            why = "as its chains agree" if verdict.agrees else "having reached max_steps"
         ending = f" It stopped at {steps:,} steps per chain, {why}."
 
     metrics, images = summarise(results, record)
@@ -35,4 +44,19 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
         verdict=f"{verdict}{ending}",
         metrics=metrics,
         figures=[f"figures/{file}" for file in images],
+        rule=RULE,
+    )
+
+
+def assess_unfinished(record: EnsembleRecord, ledger: Ledger) -> Assessment | None:
+    """The assessment of an ensemble with a failed or missing chain; None for any other."""
+    if (reason := unfinished(record, ledger)) is None:
+        return None
+    return Assessment(
+        stamp=digest(reason),
+        converged=False,
+        verdict=str(Verdict(record.name, False, None, reason)),
+        metrics={"converged": 0, "more_steps": 0},
+        figures=[],
+        rule=RULE,
     )

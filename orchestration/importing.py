@@ -1,15 +1,18 @@
 """Another tool's ensemble becomes an ordinary one."""
 
 import hashlib
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import partition_key
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.limits import MAX_DISTRICTS
@@ -26,7 +29,9 @@ from manymaps.store.formats import read_plans
 from manymaps.store.lock import writer_lock
 from manymaps.store.records import FORMAT, Manifest, read_manifest, write_ledger
 
+log = logging.getLogger(__name__)
 File = str | os.PathLike[str]
+OPENING = 100  # plans; two files are read further only if these are the same
 
 
 def import_plans(
@@ -39,10 +44,13 @@ def import_plans(
     order: Sequence[str] | None = None,
     scores: Sequence[str] = (),
     allow_pieces: bool = False,
+    independent: bool = False,
 ) -> Results:
     """Add BEN, JSONL or pcompress files to OUT as one ensemble, with a chain for each file.
 
     The files list units in the order of the state's own file, or else in that of the ids `order`.
+    A file whose plans are those of another, or its first ones, is left out. `independent` says that
+    the plans are independent draws, so that even one file can be judged.
     """
     checked, folder = read_study(study), Folder.at(out)
     paths = [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
@@ -69,6 +77,7 @@ def import_plans(
         raise InputError(
             f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
         )
+    paths = _distinct(paths, lambda path: _checked(path, graph, column, allow_pieces))
     settings = EnsembleSettings(
         state=state,
         method="imported",
@@ -77,6 +86,7 @@ def import_plans(
         steps=0,
         scores=list(scores),
         source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
+        independent=independent,
     )
     job = Job(Ensemble(name, name, settings), ready, None, None, None)
     job.check()
@@ -101,6 +111,31 @@ def import_plans(
         jobs = [Job(ensemble, ready, None, None, record)]
         Work(checked, {state: ready}, jobs, [], before or Manifest(format=FORMAT)).write(folder)
     return Results(out)
+
+
+def _distinct(paths: list[Path], read: Callable[[Path], Iterator[Array]]) -> list[Path]:
+    """Keep the longest file of each chain. Formats and district numbers may differ among copies."""
+
+    def plans(path: Path) -> Iterator[bytes]:
+        return (partition_key(plan) for batch in read(path) for plan in batch)
+
+    def is_same_chain(a: Path, b: Path) -> bool:
+        return all(
+            all(x == y for x, y in zip(keys(a), keys(b), strict=False))
+            for keys in (openings.__getitem__, plans)
+        )
+
+    openings = {path: list(islice(plans(path), OPENING)) for path in paths}
+    kept: list[Path] = []
+    for path in paths:
+        twin = next((each for each in kept if is_same_chain(each, path)), None)
+        if twin is None:
+            kept.append(path)
+            continue
+        shorter, longer = sorted((path, twin), key=lambda each: sum(map(len, read(each))))
+        kept[kept.index(twin)] = longer
+        log.warning("%s is left out: its plans are the same chain as those of %s.", shorter, longer)
+    return kept
 
 
 def _sha256(path: Path) -> str:

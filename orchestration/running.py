@@ -5,8 +5,9 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
+from manymaps.analysis.convergence import RULE
 from manymaps.errors import InputError, RunError, StoreError
-from manymaps.orchestration.assessment import assess
+from manymaps.orchestration.assessment import assess, assess_unfinished
 from manymaps.orchestration.books import Books
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.pool import Call, Pool, Task
@@ -56,7 +57,7 @@ class Running:
     def _stamp(self) -> str:
         record, release = self.job.record, library_versions()["manymaps"]
         state = self.job.ready.record.folder  # the figures mark its named plans
-        return digest(record.name, record.settings, self._to.scores, state, release)
+        return digest(record.name, record.settings, self._to.scores, state, release, RULE)
 
     def _unassessed(self) -> bool:
         known = self.ledger.assessment
@@ -67,7 +68,7 @@ class Running:
         if self.job.sampler and (any(self.steps_left()) or self._unassessed()):
             self._commit(status="running", error=None, assessment=None)
         elif not self.job.sampler and self.ledger.status == "running":  # its run was killed
-            self._commit(status="interrupted")
+            self._stop(status="interrupted")
         else:
             self._books.tell(self.job.record, self.ledger)
 
@@ -76,16 +77,21 @@ class Running:
         yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
         yield [self._rescore(pool, shard) for shard in self._unscored]
         self._adopt_scores()
+        if not self.job.sampler:  # so that one which had stopped in rescoring is assessed now
+            self._complete()
         # Each round at least doubles the steps, up to max_steps.
         while self.failure is None and (any(self.steps_left()) or self._unassessed()):
             chains = [chain for chain, left in enumerate(self.steps_left()) if left]
             yield [self._sample(pool, chain, most, progress) for chain in chains]
             if self.failure is None and not (yield from self._assess()):
                 break
-        if self.failure is None and self._is_whole() and self.ledger.status != "complete":
-            self._commit(status="complete", error=None)
+        self._complete()
         if self._to.folder.is_local:  # a worker that died in mid-write has left a partial file
             sweep_ensemble(self._to.folder, self.ledger, self._to.folder.sizes())
+
+    def _complete(self) -> None:
+        if self.failure is None and self._is_whole() and self.ledger.status != "complete":
+            self._commit(status="complete", error=None, assessment=None)
 
     def _is_whole(self) -> bool:
         settings = self.job.ensemble.settings
@@ -165,13 +171,18 @@ class Running:
 
     def interrupt(self) -> None:
         if self.ledger.status == "running":
-            self._commit(status="interrupted")
+            self._stop(status="interrupted")
 
     def _fail(self, error: Exception, where: str) -> None:
         if self.failure is None:
             self.failure = error
             cause = error if isinstance(error, InputError | OSError | RunError) else repr(error)
-            self._commit(status="failed", error=f"{where} stopped: {cause}")
+            self._stop(status="failed", error=f"{where} stopped: {cause}")
+
+    def _stop(self, **changes: Any) -> None:
+        """Commit an early end, with the verdict that follows if a chain failed or is missing."""
+        stopped = self.ledger.model_copy(update=changes)
+        self._commit(**changes, assessment=assess_unfinished(self.job.record, stopped))
 
     def _commit(self, **changes: Any) -> None:
         self.ledger = self.ledger.model_copy(update=changes)

@@ -1,11 +1,15 @@
-"""How far each ensemble in OUT has come, from its ledger alone."""
+"""How far each ensemble in OUT has come, and its verdict."""
 
 import os
 
 import pandas as pd
 
+from manymaps.analysis.convergence import RULE
 from manymaps.analysis.results import Results
+from manymaps.errors import StoreError
+from manymaps.orchestration.assessment import assess_unfinished
 from manymaps.store.lock import has_writer
+from manymaps.store.records import EnsembleRecord, Ledger
 
 COLUMNS = ["ensemble", "status", "plans", "planned", "seed", "cpu_seconds", "converged"]
 COLUMNS += ["verdict", "rejections", "error"]
@@ -20,7 +24,7 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
     alive = alive or has_writer(results.out)
     for record in views.manifest.ensembles:
         ledger, settings = ledgers[record.name], record.settings
-        found, plans = ledger.assessment, sum(ledger.steps())
+        plans, is_running = sum(ledger.steps()), ledger.status == "running" and alive
         rows.append(
             (
                 record.name,
@@ -29,8 +33,7 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
                 plans if ledger.status == "complete" else settings["steps"] * settings["chains"],
                 settings["seed"],
                 round(sum(shard.cpu_seconds for shard in ledger.shards()), 1),
-                found and found.converged,
-                found and found.verdict,
+                *((None, None) if is_running else _verdict(results, record, ledger)),
                 ledger.rejections(),
                 ledger.error,
             )
@@ -38,3 +41,19 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=COLUMNS, dtype=object)  # a seed must not pass through floats
     counts = dict.fromkeys(("plans", "planned", "seed"), "Int64")
     return frame.astype(counts | {"cpu_seconds": float, "converged": "boolean"})
+
+
+def _verdict(
+    results: Results, record: EnsembleRecord, ledger: Ledger
+) -> tuple[bool | None, str | None]:
+    """The ledger's verdict if today's rule gave it, or else that of a complete ensemble's plans."""
+    found = assess_unfinished(record, ledger) or ledger.assessment
+    if found and found.rule == RULE:
+        return found.converged, found.verdict
+    if ledger.status != "complete":
+        return None, None
+    try:
+        verdict = results.verdict(record.name)
+    except StoreError as error:  # damage to one ensemble must not hide the state of the rest
+        return None, f'Ensemble "{record.name}" cannot be judged: {error}'
+    return verdict.converged, str(verdict)

@@ -97,6 +97,7 @@ class Assessment(BaseModel):
     verdict: str
     metrics: dict[str, float]
     figures: list[str]  # files in the ensemble's folder
+    rule: int = 1  # the version of the convergence rule that gave the verdict
 
 
 class Ledger(BaseModel):

@@ -47,6 +47,8 @@ def test_shares_ranges_and_errors_are_those_of_the_views(results):
         elif len(defined) == values.size:
             errors = [mixing.mcse(side(values, value).astype(float)) for side in sides]
             assert row["mcse"] == pytest.approx(np.nanmax(errors), rel=1e-4)
+            own = np.array([row[f"mcse_{name}"] for name in ("below", "equal", "above")], float)
+            np.testing.assert_allclose(own, errors, rtol=1e-4)
     assert any(row["plans"] < 48_004 for row in rows), "no score was missing from any plan"
 
 
@@ -65,6 +67,18 @@ def test_a_plan_beyond_all_others_is_said_to_be_so(results):
         "No plan of 450 was as extreme: all were lower."
         f" The effective sample size is {int(sizes['county_fragments'])}."
     )
+
+
+def test_a_finding_quotes_the_error_of_its_tail(results, tmp_path):
+    rows = records(results.compare(sampled_plan(results, "long", tmp_path / "p.csv"), "long"))
+    rows = [row for row in rows if row["below"] and row["above"]]
+    for row in rows:
+        tail, word = (
+            ("below", "were lower") if row["below"] <= row["above"] else ("above", "higher")
+        )
+        error = percent(row[f"mcse_{tail}"])
+        assert f"{percent(row[tail])} {word} (Monte Carlo error {error})" in row["finding"]
+    assert any(f"error {percent(row['mcse'])}" not in row["finding"] for row in rows)
 
 
 def test_a_rare_share_is_never_rounded_to_none_or_all():

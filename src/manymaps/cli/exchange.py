@@ -49,6 +49,9 @@ def import_plans(
     allow_pieces: Annotated[
         bool, Option("--allow-pieces", help="Take districts in pieces.")
     ] = False,
+    independent: Annotated[
+        bool, Option("--independent", help="The plans are independent draws, not a chain's steps.")
+    ] = False,
 ) -> None:
     """Add another tool's ensemble to OUT, to score, diagnose and compare like any other."""
     from manymaps.cli.output import print_table
@@ -65,6 +68,7 @@ def import_plans(
         order=ids,
         scores=score or (),
         allow_pieces=allow_pieces,
+        independent=independent,
     )
     query = "SELECT ensemble, districts, chains, plans FROM ensembles WHERE ensemble = ?"
     print_table(results.sql(query, [name]))

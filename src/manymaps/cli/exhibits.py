@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Format = Literal["table", "json"]
 Ensemble = Annotated[str | None, Option(help="Only this ensemble.")]
+State = Annotated[
+    str | None, Option(help="Only this state's ensembles. Needed if a plan file's ids fit several.")
+]
 Shares = Annotated[
     list[str] | None, Option(help='Also rank districts by a ratio of tallies, such as "black/vap".')
 ]
@@ -49,12 +52,13 @@ def compare(
         str, Option(help="A plan that the study names, or a CSV of ids and districts.")
     ],
     ensemble: Ensemble = None,
+    state: State = None,
     format: Format = "table",
 ) -> None:
     """Say where a plan stands among the ensembles, score by score."""
     from manymaps.cli.output import print_json
 
-    rows = manymaps.open(out).compare(plan, ensemble)
+    rows = manymaps.open(out).compare(plan, ensemble, state)
     if format == "json":
         print_json(rows)
         print(*rows["verdict"].unique(), sep="\n", file=sys.stderr)
@@ -63,16 +67,22 @@ def compare(
 
 
 def _print_comparison(plan: str, rows: "pd.DataFrame") -> None:
-    from manymaps.analysis.comparison import beyond_all
-    from manymaps.analysis.wording import percent
+    from manymaps.analysis.comparison import SIDES, beyond_all
+    from manymaps.analysis.wording import share_with_error
     from manymaps.cli.output import print_table
 
     for ensemble, own in rows.groupby("ensemble", sort=False):
         print(f'Plan "{plan}" among the {own["plans"].max():,} plans of ensemble "{ensemble}":')
         shown = own[["score", "election", "value", "median", "low", "high"]]
-        print_table(shown.join(own[["below", "equal", "above", "mcse"]].map(percent)), 4, "")
-        for row in filter(beyond_all, own.to_dict("records")):
-            print(row["finding"])
+        for side in SIDES:
+            shares = own[side].combine(own[f"mcse_{side}"], share_with_error)
+            shown = shown.assign(**{side: shares.mask(own["forced"], "by rule")})
+        print_table(shown, 4, "")
+        for broken in own["broken_rules"].dropna().unique():
+            print(f"The plan breaks the ensemble's rules: {broken}.")
+        for row in own.to_dict("records"):
+            if beyond_all(row):
+                print(row["finding"])
         print(own["verdict"].iloc[0], end="\n\n")
 
 
@@ -84,9 +94,10 @@ def report(
     ] = None,
     ensemble: Ensemble = None,
     share: Shares = None,
+    state: State = None,
 ) -> None:
     """Write OUT/report.html: findings, maps, figures, convergence and methods, in one file."""
-    print(manymaps.open(out).report(plan, ensemble, share or ()))
+    print(manymaps.open(out).report(plan, ensemble, share or (), state))
 
 
 @app.command()
