@@ -45,7 +45,16 @@ def test_values(graph, arguments, expected):
         ("nullif(length, 5)", "NULL or not finite on 1 edge: b–c"),
         ("lenght", "not an SQL expression"),
         ("1; DROP VIEW edges", "not an SQL expression"),
-        ("unnest([1, 2])", "one number for each edge"),
+        ("unnest([1, 2])", "cannot call unnest"),
+        ("1 + random()", r"cannot call random.\n    1 \+ random\(\)\n        \^"),
+        ("1 + hash(uuid()) % 7", "cannot call uuid"),
+        ("epoch(now())", "cannot call epoch"),
+        ("hash(current_date)", 'no column "current_date"'),
+        ("len(range(4000000000))", "cannot call range"),
+        ("(SELECT count(*) FROM range(100000000000000) t WHERE t.range % 7 = 3)", "subquery"),
+        ("1 FROM range(100000000000000)", "one expression"),
+        ("1" + " + 1" * 500, "nests more than"),
+        ("1" + " " * 20_000, "the limit is"),
     ],
 )
 def test_bad_values_are_refused(graph, sql, message):
@@ -53,10 +62,13 @@ def test_bad_values_are_refused(graph, sql, message):
         edge_weights(graph, "mine", sql)
 
 
-def test_sql_cannot_read_files(graph, tmp_path):
-    (tmp_path / "number.csv").write_text("n\n7\n")
-    with pytest.raises(InputError, match="disabled"):
-        edge_weights(graph, "mine", f"(SELECT n FROM read_csv('{tmp_path}/number.csv'))")
+@pytest.mark.parametrize("file", ["number.csv", ".tmp/number.csv"])
+def test_sql_cannot_read_files(graph, tmp_path, monkeypatch, file):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".tmp").mkdir()
+    (tmp_path / file).write_text("n\n7\n")
+    with pytest.raises(InputError, match="subquery"):
+        edge_weights(graph, "mine", f"(SELECT n FROM read_csv('{file}'))")
 
 
 @pytest.mark.parametrize(
