@@ -44,6 +44,7 @@ def read_state(settings: StateSettings, folder: Path) -> State:
         )
     columns = join(units.table, settings.tables, folder, notes)
     fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
+    _refuse_repeated_votes(settings.elections, columns)
     fields["regions"] = {name: columns.labels(name) for name in settings.regions}
     fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
     plans = {name: _plan(name, settings, columns, folder) for name in settings.plans}
@@ -55,6 +56,17 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     order = pd.Index(ids).get_indexer(graph.unit)
     plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
     return State(graph, settings.elections, plans, notes.sentences, notes.spots)
+
+
+def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: Columns) -> None:
+    for election, parties in elections.items():
+        ours, theirs = parties.values()
+        if columns.is_one_column(ours, theirs):
+            raise InputError(
+                f'election "{election}" has the column "{ours}" for both parties, so every district'
+                " would be a tie.",
+                "Give each party its own column.",
+            )
 
 
 def _plan(name: str, settings: StateSettings, columns: Columns, folder: Path) -> NamedPlan:

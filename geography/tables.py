@@ -37,6 +37,13 @@ class Columns:
     def source(self, name: str) -> str:
         return self._holders(name)[0].table.source
 
+    def is_one_column(self, name: str, other: str) -> bool:
+        """Whether two names, which may differ in case or spacing, find the same column."""
+        places = [
+            [each.table.find(spelling) for each in self.sources] for spelling in (name, other)
+        ]
+        return places[0] == places[1]
+
     def labels(self, name: str) -> Array:
         holders = self._holders(name)
         return _agreed(name, holders, [each.table.labels(name) for each in holders])
