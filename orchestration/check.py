@@ -41,6 +41,7 @@ def check(study: StudySource) -> Check:
     work = prepare(read_study(study))
     lines = [line for ready in work.states.values() for line in _describe(ready)]
     lines += [f'Ensemble "{job.ensemble.name}" can start.' for job in work.jobs]
+    lines += work.study.cautions()
     return Check({name: ready.state for name, ready in work.states.items()}, "\n".join(lines))
 
 

@@ -103,7 +103,7 @@ class _Table(Settings):
             raise ValueError('surcharge and cut = "weakest" need tree = "kruskal"')
         if self.surcharge and any(each.name != "standard" for each in self.weights):
             raise ValueError("surcharge and weights are two ways to bias a tree; use one")
-        if self.rules.frozen and "random" in self.start:
+        if self.rules.frozen and set(self.start) == {"random"}:
             raise ValueError("districts can be frozen only as they are in a named `start` plan")
         return self
 
@@ -192,9 +192,12 @@ class EnsembleSettings(Settings):
         start = self.start[0] if self.start and len(self.start) == 1 else self.start
         return self.model_dump() | {"start": start}
 
+    def named_starts(self) -> list[str]:
+        return [name for name in self.start or () if name != "random"]
+
     def named_plans(self) -> list[str]:
         """Those that its chains depend on."""
-        return [name for name in (self.base, *(self.start or ())) if name and name != "random"]
+        return [name for name in (self.base, *self.named_starts()) if name]
 
 
 class SearchSettings(EnsembleSettings):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,8 +14,11 @@ import shapely
 from manymaps.analysis.results import Results
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.graph import DualGraph
+from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
 from manymaps.jit import Array
+from manymaps.orchestration.ensembles import EnsembleSettings
+from manymaps.orchestration.samplers import district_labels
 from manymaps.store.exports import new_file, write_plan_csv
 from manymaps.store.formats import BATCH_CELLS, write_ben, write_jsonl
 from manymaps.store.records import EnsembleRecord
@@ -50,19 +54,20 @@ def export(
         found = results.state(_only(state, list(results.manifest.states), "state"))
         if suffix == ".json":
             return _write_graph(found, file)
-        return _write_plan(
-            found.graph, found.plans[_only(plan, list(found.plans), "plan")].assignment + 1, file
-        )
+        return _write_plan(found.graph, found.plans[_only(plan, list(found.plans), "plan")], file)
 
     manifest = results.manifest
     record = manifest.ensemble(
         _only(ensemble, [each.name for each in manifest.ensembles], "ensemble")
     )
-    graph = results.state(record.settings["state"]).graph
+    found = results.state(record.settings["state"])
+    graph = found.graph
     if (suffix in ENSEMBLES) != (step is None):
         raise InputError("give a step for one plan, and none for .ben or .jsonl.")
     if step is not None:
-        return _write_plan(graph, next(_plans(results, record, chain or 0, step))[0], file)
+        districts = next(_plans(results, record, chain or 0, step))[0]
+        labels = district_labels(EnsembleSettings(**record.settings), found)
+        return _write_plan(graph, NamedPlan(districts - 1, labels), file)
     by_row = np.argsort(graph.row)
     with new_file(file) as partial:
         ENSEMBLES[suffix](
@@ -105,20 +110,28 @@ def _plans(
             yield batch if base is None else batch[:, base]
 
 
-def _write_plan(graph: DualGraph, districts: Array, file: str | os.PathLike[str]) -> None:
+def _labels(plan: NamedPlan) -> Array:
+    """Each district's label: a number if all are plain numbers, and otherwise text."""
+    if all(re.fullmatch("0|[1-9][0-9]{0,17}", label) for label in plan.labels):
+        return np.array(plan.labels).astype(np.int64)
+    return np.array(plan.labels, object)
+
+
+def _write_plan(graph: DualGraph, plan: NamedPlan, file: str | os.PathLike[str]) -> None:
     if Path(file).suffix.lower() == ".csv":
-        plan = pd.DataFrame({"unit": graph.unit, "district": districts})
-        write_plan_csv(plan.iloc[np.argsort(graph.row)], file)
+        rows = pd.DataFrame({"unit": graph.unit, "district": _labels(plan)[plan.assignment]})
+        write_plan_csv(rows.iloc[np.argsort(graph.row)], file)
         return
     if graph.polygons is None:
         raise InputError("the state was given as a graph, so it has no polygons.", "Export a .csv.")
     import geopandas
 
-    columns = {"district": districts.astype(int), "population": graph.population, **graph.tallies}
+    columns = {"district": plan.assignment, "population": graph.population, **graph.tallies}
     units = geopandas.GeoDataFrame(
         columns, geometry=shapely.from_wkb(graph.polygons), crs=graph.projection
     )
     shapes = units.dissolve("district", aggfunc="sum", as_index=False).to_crs("EPSG:4326")
+    shapes["district"] = _labels(plan)[shapes["district"]]
     with new_file(file) as partial:
         if partial.suffix.lower() == ".parquet":
             shapes.to_parquet(partial)
@@ -132,7 +145,7 @@ def _write_graph(state: State, file: str | os.PathLike[str]) -> None:
     graph = state.graph.take(by_row).to_networkx()
     for name, plan in state.plans.items():
         taken = name in ("id", "unit") or any(name in data for _, data in graph.nodes(data=True))
-        districts = dict(zip(graph, (plan.assignment[by_row] + 1).tolist(), strict=True))
+        districts = dict(zip(graph, _labels(plan)[plan.assignment[by_row]].tolist(), strict=True))
         nx.set_node_attributes(graph, districts, f"plan_{name}" if taken else name)
     with new_file(file) as partial:
         numbered = nx.convert_node_labels_to_integers(graph, label_attribute="unit")

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from manymaps.errors import InputError
 from manymaps.jit import Array
 from manymaps.orchestration.ensembles import Ensemble
+from manymaps.orchestration.fingerprints import fingerprints
 from manymaps.orchestration.samplers import Sampler
 from manymaps.orchestration.states import ReadyState
 from manymaps.sampler.spells import one_plan
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.store.folder import Folder
 from manymaps.store.records import EnsembleRecord, Ledger, library_versions, write_ledger
-from manymaps.store.shards import column_types, write_base
+from manymaps.store.shards import column_types, write_base, write_weights
 
 
 def new_record(ensemble: Ensemble, sampler: Sampler | None) -> EnsembleRecord:
@@ -26,7 +26,7 @@ def new_record(ensemble: Ensemble, sampler: Sampler | None) -> EnsembleRecord:
         settings=ensemble.settings.recorded(),
         stream_version=STREAM_VERSION,
         versions=library_versions(),
-        dependencies=sampler.dependencies() if sampler else {},
+        fingerprints=fingerprints(ensemble.settings, sampler.state) if sampler else {},
     )
 
 
@@ -82,7 +82,7 @@ class Job:
     def create(self, out: Folder) -> None:
         folder = out / self.record.folder
         if self.sampler:
-            folder.write_table("weights.parquet", pa.table({"weight": self.sampler.weights}))
+            write_weights(folder, self.sampler.weights)
         if self.base is not None:
             write_base(folder, self.base)
         write_ledger(out, self.record, self.scores)

@@ -5,14 +5,19 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from manymaps.errors import InputError
-from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
+from manymaps.orchestration.ensembles import Ensemble
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.samplers import Sampler, completed
 from manymaps.orchestration.searches import best_plan
 from manymaps.orchestration.states import ReadyState, ready_state
+from manymaps.orchestration.stored_inputs import (
+    Record,
+    changed_input,
+    has_stored_weights,
+    migrated,
+    stored_ensemble,
+)
 from manymaps.orchestration.study import Study
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.scoring.scorer import check_tally_names
@@ -28,7 +33,7 @@ from manymaps.store.records import (
     write_ledger,
     write_manifest,
 )
-from manymaps.store.shards import read_base
+from manymaps.store.shards import read_base, read_weights
 
 log = logging.getLogger(__name__)
 
@@ -101,14 +106,18 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
         for record in known.ensembles
         if out and record.table in tables and not any(read_ledger(out, record).steps())
     )
+    if out:
+        known = _migrated(known, states)
+        _refuse_changed_inputs(out, known, states, unbegun)
     for search, was in _matched(study.searches, known.searches, states, known.id):
         ready = states[search.settings.state]
         if was is None:
             searches.append(Sampler(search, ready.state, ready.graph))
             searches[-1].check(draw_a_start=True)
-        else:
-            _refuse_changes(search, was, set())
-            _refuse_other_inputs(Sampler(search, ready.state, ready.graph), was)
+        elif out:
+            sampler = Sampler(search, ready.state, ready.graph)
+            _refuse_other_chain(out, sampler, was, set())
+            sampler.check(draw_a_start=False)
     for ensemble, was in _matched(study.ensembles, known.ensembles, states, known.id, unbegun):
         ready = states[ensemble.settings.state]
         sampler = Sampler(ensemble, ready.state, ready.graph)
@@ -127,11 +136,38 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
     in_study = {job.record.folder for job in jobs} | unbegun
     for record in known.ensembles:
         if out and record.folder not in in_study and record.settings["state"] in states:
-            ensemble = Ensemble(record.name, record.table, EnsembleSettings(**record.settings))
+            ensemble = stored_ensemble(record)
             jobs.append(
                 Job(ensemble, states[ensemble.settings.state], None, read_base(out, record), record)
             )
     return Work(study, states, jobs, searches, known, unbegun)
+
+
+def _migrated(known: Manifest, states: dict[str, ReadyState]) -> Manifest:
+    def brought_forward(record: Record) -> Record:
+        ready = states.get(record.settings["state"])
+        return migrated(record, ready.before, ready.state) if ready else record
+
+    ensembles, searches = (
+        map(brought_forward, known.ensembles),
+        map(brought_forward, known.searches),
+    )
+    return known.model_copy(update={"ensembles": list(ensembles), "searches": list(searches)})
+
+
+def _refuse_changed_inputs(
+    out: Folder, known: Manifest, states: dict[str, ReadyState], unbegun: frozenset[str]
+) -> None:
+    """Stored plans are scored again on a changed state, even those that the study leaves out."""
+    for record in (*known.searches, *known.ensembles):
+        ready = states.get(record.settings["state"])
+        if ready is None or record.folder in unbegun:
+            continue
+        if change := changed_input(out, record, ready.state):
+            raise InputError(
+                f"{stored_ensemble(record)} has stored plans, and {change}.",
+                "Restore that input, or use another OUT or another name for the state.",
+            )
 
 
 def refuse_to_overwrite(out: Folder, record: EnsembleRecord) -> None:
@@ -153,7 +189,9 @@ def study_state(study: Study, name: str, out: Folder | None, before: Manifest | 
     for repair in ready.state.repairs if ready.state is not ready.before else ():
         log.info("%s: %s", name, textwrap.shorten(repair, 300))  # the manifest has it whole
     found = [record for record in known.searches if record.settings["state"] == name]
-    return ready.with_plans({record.name: best_plan(out, record) for record in found if out})
+    return ready.with_plans(
+        {record.name: best_plan(out, record, ready.state) for record in found if out}
+    )
 
 
 def _waits(ensemble: Ensemble, states: dict[str, ReadyState]) -> bool:
@@ -212,21 +250,20 @@ def _refuse_changes(ensemble: Ensemble, record: EnsembleRecord, may_change: set[
         raise _changed(ensemble, f'its plan is called "{record.name}"')
 
 
-def _refuse_other_inputs(sampler: Sampler, record: EnsembleRecord) -> None:
-    for what, now in sampler.dependencies().items():
-        if record.dependencies.get(what, now) != now:
-            raise _changed(sampler.ensemble, f"{what} has changed")
+def _refuse_other_chain(
+    out: Folder, sampler: Sampler, record: EnsembleRecord, may_change: set[str]
+) -> None:
+    """The SQL of a λ may be rewritten, as long as it gives the same values."""
+    _refuse_changes(sampler.ensemble, record, may_change | {"weights_sql"})
+    if not has_stored_weights(out, record, sampler):
+        _refuse_changes(sampler.ensemble, record, may_change)
+        raise _changed(sampler.ensemble, "its edges now have other weights")
 
 
 def _continuing(out: Folder, sampler: Sampler, record: EnsembleRecord) -> Sampler:
     """Refuse whatever would have given other plans. Asking for fewer plans removes none."""
     ensemble, now = sampler.ensemble, sampler.ensemble.settings
-    _refuse_changes(ensemble, record, MAY_CHANGE)
-    _refuse_other_inputs(sampler, record)
-    weights = (out / record.folder).read_table("weights.parquet")["weight"].to_numpy()
-    # Lengths may differ in their last digits between machines.
-    if not np.allclose(sampler.weights, weights, rtol=1e-6, atol=1e-9 * weights.max()):
-        raise _changed(ensemble, "its edges now have other weights")
+    _refuse_other_chain(out, sampler, record, MAY_CHANGE)
 
     # The settings on record describe the stored plans, so they never fall below them.
     ledger = read_ledger(out, record)
@@ -242,4 +279,4 @@ def _continuing(out: Folder, sampler: Sampler, record: EnsembleRecord) -> Sample
             "Continue it with that release, or use another OUT or another name for its table.",
         )
     ensemble = ensemble.with_settings(steps=steps, chains=chains)
-    return replace(sampler, ensemble=ensemble, stored_weights=weights)
+    return replace(sampler, ensemble=ensemble, stored_weights=read_weights(out / record.folder))

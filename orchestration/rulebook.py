@@ -162,7 +162,7 @@ def compile_rules(
 def _frozen_districts(labels: list[str], settings: EnsembleSettings, state: State) -> Array:
     if not labels:
         return np.zeros(settings.districts, bool)
-    first, *others = [state.plans[name] for name in settings.start or ()]
+    first, *others = [state.plans[name] for name in settings.named_starts()]
     if unknown := set(labels) - set(first.labels):
         raise InputError(
             f"the rule `frozen` names districts that the start plan lacks: {listing(sorted(unknown))}."

@@ -1,5 +1,6 @@
 """Run a study."""
 
+import logging
 import os
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ from manymaps.store.sweep import sweep_out
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
     from manymaps.orchestration.samplers import Sampler
+
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -57,11 +60,16 @@ def run(
         # Imported only now, for the same reason.
         from manymaps.analysis.results import Results
         from manymaps.orchestration.books import Books
+        from manymaps.orchestration.mending import mend
         from manymaps.orchestration.prepare import prepare
         from manymaps.orchestration.running import Running
         from manymaps.orchestration.tracking import Tracker
 
+        if before is not None:
+            mend(checked, folder, before)
         work = prepare(checked, folder, before)
+        for caution in checked.cautions():
+            log.warning("%s", caution)
         if before is None:
             stack.enter_context(writer_lock(folder))
             stack.callback(crew.close)  # no worker outlives the lock

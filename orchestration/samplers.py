@@ -12,20 +12,22 @@ from manymaps.errors import InputError
 from manymaps.geography.plans import pieces_fault
 from manymaps.geography.state import State
 from manymaps.jit import Array
-from manymaps.orchestration.ensembles import Ensemble
+from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
 from manymaps.orchestration.house import House, house_map, senate_size
 from manymaps.orchestration.rulebook import compile_rules
 from manymaps.sampler.chain import Law, Method
 from manymaps.sampler.cuts import CutRule, surcharged
 from manymaps.sampler.exact import exact_method
+from manymaps.sampler.frozen import Frozen
 from manymaps.sampler.graph import Bounds, Graph, fixed_point, population_bounds
 from manymaps.sampler.nestings import find_nestings
+from manymaps.sampler.partition import partition
 from manymaps.sampler.recom import ReCom
 from manymaps.sampler.reversible import Reversible
+from manymaps.sampler.rules import make_judge, measure
 from manymaps.sampler.swap import Swap
 from manymaps.sampler.wilson import MAX_RANGE
 from manymaps.scoring.weights import edge_weights
-from manymaps.store.folder import digest
 
 
 def completed(ensemble: Ensemble, state: State) -> Ensemble:
@@ -36,6 +38,15 @@ def completed(ensemble: Ensemble, state: State) -> Ensemble:
     if ensemble.kind == "ensemble" and settings.burn_in is None and settings.start is not None:
         ensemble = ensemble.with_settings(burn_in=100 * settings.districts)
     return ensemble
+
+
+def district_labels(settings: EnsembleSettings, state: State) -> list[str]:
+    """What to call an ensemble's districts: with `frozen`, as its start plan does; else 1, 2, ..."""
+    if (settings.rules or {}).get("frozen") and (
+        plan := state.plans.get(settings.named_starts()[0])
+    ):
+        return plan.labels
+    return [str(district + 1) for district in range(settings.districts)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +77,7 @@ class Sampler:
         if self.stored_weights is not None:
             return self.stored_weights
         if settings.surcharge:
-            return self._surcharged[0]
+            return self.surcharged[0]
         if settings.weights is None:
             return np.ones(len(self.graph.tail))
         return edge_weights(
@@ -74,7 +85,7 @@ class Sampler:
         )
 
     @cached_property
-    def _surcharged(self) -> tuple[Array, CutRule]:
+    def surcharged(self) -> tuple[Array, CutRule]:
         settings, graph = self.ensemble.settings, self.state.graph
         surcharge = settings.surcharge or {}
         regions = (({"county": graph.county} | graph.regions)[name] for name in surcharge)
@@ -95,7 +106,10 @@ class Sampler:
     def law(self) -> Law:
         settings = self.ensemble.settings
         rules, names = compile_rules(settings, self.state, self.base)
-        return Law(self._method(), rules, names, settings.burn_in or 0, settings.thin)
+        kept = None
+        if rules.frozen.any():
+            kept = Frozen(self._named_start(settings.named_starts()[0]), rules.frozen)
+        return Law(self._method(), rules, names, settings.burn_in or 0, settings.thin, kept)
 
     def _method(self) -> Method:
         settings = self.ensemble.settings
@@ -122,26 +136,14 @@ class Sampler:
             by_district_pair=settings.pairs == "district-pair",
             wilson=settings.tree == "uniform",
             weighted=varies,
-            cut=self._surcharged[1] if settings.surcharge else CutRule(settings.cut == "weakest"),
+            cut=self.surcharged[1] if settings.surcharge else CutRule(settings.cut == "weakest"),
         )
 
-    def dependencies(self) -> dict[str, str]:
-        """A digest of each thing that its plans depend on, besides the settings, graph and λ."""
-        settings = self.ensemble.settings
-        arrays = {
-            f'the plan "{name}" that they came from': [self.state.plans[name].assignment]
-            for name in settings.named_plans()
-        }
-        if settings.rules:
-            rules = self.law.rules
-            arrays["what their rules measure"] = [
-                rules.measures,
-                *rules.terms.inputs(),
-                rules.frozen,
-            ]
-        if settings.surcharge:
-            arrays["a region of their surcharge"] = [self._surcharged[1].preference]
-        return {what: digest(*(a.tobytes() for a in each)) for what, each in arrays.items()}
+    def goal_of(self, name: str) -> float:
+        """The value of a search's goal for a named plan."""
+        rules = compile_rules(self.ensemble.settings, self.state, self.base)[0]
+        judge = make_judge(rules, partition(self._named_start(name), len(rules.frozen)))
+        return measure(judge, len(rules.measures) - 1)[0]
 
     def start(self, chain: int) -> Array | None:
         """The chain's named start plan; None for a random one."""
@@ -158,7 +160,7 @@ class Sampler:
         settings = self.ensemble.settings
         if settings.tolerance is not None:
             self._check_populations()
-        for name in set(settings.start or ()) - {"random"}:
+        for name in settings.named_starts():
             with _refusing(f'plan "{name}" cannot start {self.ensemble}'):
                 self._check_plan(name)
         with _refusing(f"{self.ensemble} cannot start"):
@@ -168,7 +170,7 @@ class Sampler:
                 law.random_start(
                     law.weighted(self.graph, self.weights), self.ensemble.key(random[0])
                 )
-        for name in set(settings.start or ()) - {"random"}:
+        for name in settings.named_starts():
             with _refusing(f'plan "{name}" cannot start {self.ensemble}'):
                 self._check_moves(self._named_start(name))
 

@@ -5,17 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from manymaps.geography.plans import NamedPlan
+from manymaps.geography.state import State
 from manymaps.jit import Array
+from manymaps.orchestration.ensembles import SearchSettings
 from manymaps.orchestration.jobs import new_record
 from manymaps.orchestration.pool import Call, Pool, Task
-from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.samplers import Sampler, district_labels
 from manymaps.sampler.chain import Checkpoint, Law
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.spells import one_plan
 from manymaps.store.folder import Folder
 from manymaps.store.records import SearchRecord
 from manymaps.store.scan import shard_plans
-from manymaps.store.shards import write_assignments
+from manymaps.store.shards import write_assignments, write_weights
 
 BEST = "best.parquet"
 
@@ -67,11 +69,13 @@ class Searching:
         plan = plan if self.sampler.base is None else plan[self.sampler.base]
         record = new_record(self.sampler.ensemble, self.sampler)
         write_assignments(out / record.folder, BEST, one_plan(plan))
+        write_weights(out / record.folder, self.sampler.weights)
         sign = 1 if record.settings["maximize"] else -1
         progress = [[(steps, sign * merit) for steps, merit in chain] for chain in self._merits]
         return SearchRecord(**dict(record), best=progress[winner][-1][1], progress=progress)
 
 
-def best_plan(out: Folder, record: SearchRecord) -> NamedPlan:
+def best_plan(out: Folder, record: SearchRecord, state: State) -> NamedPlan:
     plan = shard_plans(out / record.folder, BEST)(np.array([1]))[0]
-    return NamedPlan((plan - 1).astype(np.uint16), [str(i + 1) for i in range(plan.max())])
+    labels = district_labels(SearchSettings(**record.settings), state)
+    return NamedPlan((plan - 1).astype(np.uint16), labels)

@@ -79,6 +79,7 @@ class ReadyState:
             inputs=self.inputs,
             units=len(graph.unit),
             edges=len(graph.edges),
+            graph=digest(graph.unit.tolist(), graph.edges.astype("<i8").tobytes()),
             projection=graph.projection,
             repairs=self.state.repairs,
             plans=plans,
@@ -113,6 +114,11 @@ def ready_state(
     if old is not None:
         state = _in_stored_order(name, state, old)
     return ReadyState(name, settings, inputs, state, old, hulls)
+
+
+def stored_state(name: str, record: StateRecord, state: State, hulls: bool) -> ReadyState:
+    """A state as OUT records it."""
+    return ReadyState(name, StateSettings(**record.settings), record.inputs, state, state, hulls)
 
 
 def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:

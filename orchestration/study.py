@@ -16,6 +16,7 @@ from manymaps.geography.settings import Name, PlanFile, Settings, StateSettings
 from manymaps.orchestration.ensembles import Ensemble, EnsembleTable, SearchTable, expand
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
+WIDE_TOLERANCE = 0.1
 
 
 class _StudyFile(Settings):
@@ -32,6 +33,15 @@ class Study:
     states: dict[str, StateSettings]
     ensembles: list[Ensemble]
     searches: list[Ensemble]
+
+    def cautions(self) -> list[str]:
+        """Sentences on settings that are allowed, but are more often typing errors."""
+        return [
+            f"The {each} lets a district be {100 * tolerance:g}% from the ideal population. For"
+            f" {tolerance:g}%, write tolerance = {tolerance / 100:g}."
+            for each in (*self.searches, *self.ensembles)
+            if (tolerance := each.settings.tolerance or 0) > WIDE_TOLERANCE
+        ]
 
 
 def read_study(source: StudySource) -> Study:

@@ -11,20 +11,20 @@ import pyarrow as pa
 
 from manymaps.analysis.results import Results
 from manymaps.errors import InputError, StoreError, counted
-from manymaps.geography.settings import StateSettings
-from manymaps.orchestration.ensembles import Ensemble, EnsembleSettings
+from manymaps.geography.state import State
 from manymaps.orchestration.jobs import Job
-from manymaps.orchestration.samplers import Sampler
+from manymaps.orchestration.samplers import Sampler, district_labels
 from manymaps.orchestration.searches import best_plan
 from manymaps.orchestration.segments import Segment, check_hash, replay
-from manymaps.orchestration.states import ReadyState
+from manymaps.orchestration.states import ReadyState, stored_state
+from manymaps.orchestration.stored_inputs import changed_input, has_inputs, stored_ensemble
 from manymaps.sampler.audit import Audit
 from manymaps.sampler.graph import Bounds
 from manymaps.sampler.spells import Spells
 from manymaps.sampler.streams import STREAM_VERSION
 from manymaps.store.folder import Folder
 from manymaps.store.records import EnsembleRecord, Manifest, Shard, read_ledger
-from manymaps.store.shards import read_base, read_spells
+from manymaps.store.shards import read_base, read_spells, read_weights
 
 COLUMNS = ["ensemble", "status", "plans", "shards", "replayed", "skipped"]
 MOST_FAULTS = 50  # in the message
@@ -48,13 +48,18 @@ def verify(
             stored, state = manifest.states[name], results.state(name)
             own = [record for record in records if record.settings["state"] == name]
             hulls = any(record.settings["scores"] for record in own)
-            settings = StateSettings(**stored.settings)
-            ready = ReadyState(name, settings, stored.inputs, state, state, hulls)
+            ready = stored_state(name, stored, state, hulls)
             if ready.record.folder == stored.folder:  # or its scores are of other definitions
                 named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
                 faults += filter(None, map(_fault, named))
             searches = [each for each in manifest.searches if each.settings["state"] == name]
-            faults += filter(None, (_fault(partial(best_plan, results.out, s)) for s in searches))
+            faults += filter(
+                None, (_fault(partial(best_plan, results.out, s, state)) for s in searches)
+            )
+            inputs = [
+                partial(_check_inputs, results.out, each, state) for each in (*searches, *own)
+            ]
+            faults += filter(None, map(_fault, inputs))
             for record in own:
                 try:
                     audit = _Verifying(results.out, record, ready, replay_all)
@@ -72,8 +77,8 @@ def verify(
             *more,
         ]
         lines.append(
-            "Restore each from a copy. Or, for a shard or its scores, move the file out of OUT and"
-            " run a study that names its ensemble."
+            "Move each file out of OUT, and run the study again to have it made anew. Or restore it"
+            " from a copy."
         )
         raise StoreError("\n  ".join(lines))
     return pd.DataFrame(rows, columns=COLUMNS)
@@ -93,11 +98,10 @@ class _Verifying:
     ) -> None:
         self._record, self._folder = record, out / record.folder
         self._ledger, self._skipped = read_ledger(out, record), []
-        ensemble = Ensemble(record.name, record.table, EnsembleSettings(**record.settings))
+        ensemble = stored_ensemble(record)
         self._job = Job(ensemble, ready, None, read_base(out, record), record)
-        self._rescores = self._job.scores.scores == self._ledger.scores
-        if not self._rescores:
-            self._skipped.append("scores, which the next run will recompute")
+        # Scores of another release or of earlier inputs may rightly differ from today's.
+        self._may_differ, self._differs = self._job.scores.scores != self._ledger.scores, False
         self._shards = list(self._ledger.shards())
         self._replayed = self._shards if replay_all else self._shards[:1] + self._shards[1:][-1:]
         self._sampler, self._audit = None, None
@@ -109,21 +113,29 @@ class _Verifying:
             release = record.versions["manymaps"]
             self._skipped.append(f"replay, as manymaps {release} had another random stream")
             self._replayed = []
-        weights = self._folder.read_table("weights.parquet")["weight"].to_numpy()
+        weights = read_weights(self._folder)
         sampler = Sampler(ensemble, ready.state, ready.graph, weights)
-        if not _has_its_inputs(sampler, record):
+        if not has_inputs(record, ready.state) or changed_input(out, record, ready.state):
             self._skipped.append("contiguity, rules and replay, as its state has other inputs now")
             self._replayed = []
             return
         self._sampler = sampler
         law, nest = sampler.law, ensemble.settings.nest
-        start = sampler.start(0) if law.rules.frozen.any() else None
+        start = law.kept and law.kept.plan
         bounds = Bounds(nest, nest) if nest else sampler.bounds
-        self._audit = Audit(sampler.graph, bounds, law.rules, law.rule_names, start)
+        self._audit = Audit(
+            sampler.graph,
+            bounds,
+            law.rules,
+            law.rule_names,
+            start,
+            district_labels(ensemble.settings, ready.state),
+        )
 
     def row(self) -> tuple[object, ...]:
         counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
-        return self._record.name, self._ledger.status, *counts, "; ".join(self._skipped)
+        stale = ["scores, which the next run will recompute"] if self._differs else []
+        return self._record.name, self._ledger.status, *counts, "; ".join(stale + self._skipped)
 
     def step_faults(self, now: Manifest) -> Iterator[str]:
         """A run may have extended it since the record was read."""
@@ -153,11 +165,16 @@ class _Verifying:
             raise StoreError(f"{name} is wrong: {fault}.")
         if replays and not self._replays(shard, spells):
             raise StoreError(f"{name} does not hold the plans that its seed gives.")
-        job, tables = self._job, dict.fromkeys(self._ledger.columns)
-        if self._rescores:
-            tables |= job.ready.scorer.score(spells, shard.last_step, job.hulls, job.base)
-        for table, expected in tables.items():
-            _check_scores(self._folder / self._ledger.scores / table, shard.file, expected)
+        job = self._job
+        expected = job.ready.scorer.score(spells, shard.last_step, job.hulls, job.base)
+        for table in self._ledger.columns:
+            folder = self._folder / self._ledger.scores / table
+            if not self._may_differ:
+                _check_scores(folder, shard.file, expected[table])
+                continue
+            found = folder.read_table(shard.file)
+            if table not in expected or _differing_column(expected[table], found):
+                self._differs = True
 
     def _replays(self, shard: Shard, stored: Spells) -> bool:
         """Another release may pause sooner, so the steps that both have are compared."""
@@ -171,12 +188,12 @@ class _Verifying:
         return all(map(np.array_equal, drawn, same))
 
 
-def _has_its_inputs(sampler: Sampler, record: EnsembleRecord) -> bool:
-    """Once an ensemble has left the study, the plans, tallies or regions that it used may go too."""
-    try:
-        return sampler.dependencies() == record.dependencies
-    except (InputError, KeyError, TypeError):
-        return False
+def _check_inputs(out: Folder, record: EnsembleRecord, state: State) -> None:
+    if change := changed_input(out, record, state):
+        raise StoreError(
+            f"{stored_ensemble(record)} is scored on other inputs than it was drawn on: {change}."
+            " Run its study with the inputs that it had."
+        )
 
 
 def _check_named(out: Folder, ready: ReadyState, plan: str) -> None:
@@ -184,9 +201,9 @@ def _check_named(out: Folder, ready: ReadyState, plan: str) -> None:
         _check_scores(out / ready.record.plans[plan].folder, f"{table}.parquet", expected)
 
 
-def _check_scores(folder: Folder, name: str, expected: pa.Table | None) -> None:
+def _check_scores(folder: Folder, name: str, expected: pa.Table) -> None:
     found = folder.read_table(name)
-    if expected is not None and (column := _differing_column(found, expected)):
+    if column := _differing_column(found, expected):
         raise StoreError(f"{folder}/{name} has other values of {column} than its plans.")
 
 

@@ -16,9 +16,15 @@ class Audit:
     """A district is looked at once, however long it lasts. `start` gives the frozen districts."""
 
     def __init__(
-        self, graph: Graph, bounds: Bounds, rules: Rules, names: list[str], start: Array | None
+        self,
+        graph: Graph,
+        bounds: Bounds,
+        rules: Rules,
+        names: list[str],
+        start: Array | None,
+        labels: list[str],
     ) -> None:
-        self._bounds, self._rules, self._names = bounds, rules, names
+        self._bounds, self._rules, self._names, self._labels = bounds, rules, names, labels
         self._units, self._districts = len(graph.population), len(rules.frozen)
         # Two sets of units with the same total of random marks are the same set, but for 1 in 2^40.
         marks = np.random.default_rng().integers(2**40, size=self._units)
@@ -48,7 +54,7 @@ class Audit:
             wrong["is frozen, and has changed"] = moved & self._rules.frozen[spells.district]
         for what, rows in wrong.items():
             for row in np.flatnonzero(rows)[:1]:
-                step, district = spells.first_step[row], spells.district[row] + 1
+                step, district = spells.first_step[row], self._labels[spells.district[row]]
                 return f"at step {step:,}, district {district} {what}"
 
         judge = make_judge(self._rules, partition(np.zeros(self._units), self._districts))

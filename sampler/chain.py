@@ -8,6 +8,7 @@ import numpy as np
 from manymaps.errors import InputError
 from manymaps.jit import Array, frozen
 from manymaps.sampler.clock import NEVER, Clock, start_clock
+from manymaps.sampler.frozen import Frozen
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.partition import Partition, partition
 from manymaps.sampler.recom import ReCom
@@ -26,7 +27,9 @@ STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
 
 
 class Method(Protocol):
-    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array: ...
+    def random_start(
+        self, graph: Graph, districts: int, kept: Frozen | None, stream: Any
+    ) -> Array: ...
 
     def run(
         self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log
@@ -61,6 +64,7 @@ class Law:
     rule_names: list[str]
     burn_in: int = 0
     thin: int = 1
+    kept: Frozen | None = None
 
     def weighted(self, graph: Graph, weights: Array) -> Graph:
         if isinstance(self.method, ReCom) and len(self.method.cut.preference):
@@ -89,7 +93,9 @@ class Law:
 
     def random_start(self, graph: Graph, key: int) -> Array:
         """A random plan, steered by short bursts until it keeps the rules."""
-        plan = self.method.random_start(graph, len(self.rules.frozen), stream_key(key, "start"))
+        plan = self.method.random_start(
+            graph, len(self.rules.frozen), self.kept, stream_key(key, "start")
+        )
         method = ReCom(self.method.bounds) if isinstance(self.method, Reversible) else self.method
         rules = self.rules._replace(
             purpose=STEER, burst=STEERING_BURST, accept_worse=1.0, retry=True

@@ -6,6 +6,7 @@ import numpy as np
 
 from manymaps.jit import Array, frozen, i64, kernel, u32, u64
 from manymaps.sampler.clock import Clock, tick
+from manymaps.sampler.frozen import Frozen
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.nestings import MAX_LAYER_BYTES, PASS, Nestings, too_large
 from manymaps.sampler.partition import Partition, link_runs, mark_redrawn
@@ -26,7 +27,7 @@ class Exact(NamedTuple):
     ways: Array  # [state, digit]: the plans that complete it
     top: int  # a mask of the bits in use in the first digit
 
-    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array:
+    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
         plan = np.empty(len(graph.population), np.uint16)
         _draw_plan(self, stream, np.empty(self.ways.shape[1], np.int64), plan)
         return plan

@@ -33,6 +33,13 @@ class Graph(NamedTuple):
         first_units = np.unique(components(len(assignment), inside), return_index=True)[1]
         return np.flatnonzero(np.bincount(assignment[first_units]) > 1)
 
+    def part(self, units: Array) -> "Graph":
+        """The graph of these units alone, which are in ascending order, with λ = 1."""
+        position = np.full(len(self.population), -1)
+        position[units] = np.arange(len(units))
+        edges = position[np.column_stack([self.tail, self.head])]
+        return kernel_graph(self.population[units], edges[(edges >= 0).all(axis=1)])
+
     def neighbours(self, unit: int) -> list[int]:
         return self.neighbour[self.first_neighbour[unit] : self.first_neighbour[unit + 1]].tolist()
 

@@ -6,6 +6,7 @@ from manymaps.errors import InputError
 from manymaps.jit import Array, i64, kernel, u64
 from manymaps.sampler.clock import Clock, tick
 from manymaps.sampler.cuts import CutRule, choose_cut
+from manymaps.sampler.frozen import Frozen
 from manymaps.sampler.graph import Bounds, Graph
 from manymaps.sampler.pairs import (
     cut_edge_pair,
@@ -18,7 +19,7 @@ from manymaps.sampler.partition import Partition
 from manymaps.sampler.region import NODES, Region, empty_region, keep_first_number, merge
 from manymaps.sampler.rules import MOVED, NO_CUT, REJECTED, Judge, is_frozen, propose, review
 from manymaps.sampler.spells import Log
-from manymaps.sampler.starts import random_plan
+from manymaps.sampler.starts import random_plan_around
 from manymaps.sampler.streams import draw
 from manymaps.sampler.trees import Tree, balanced_cuts, draw_tree, empty_tree, mark_sides
 from manymaps.sampler.wilson import Walk, empty_walk, lay_out, walk_tree
@@ -51,8 +52,8 @@ class ReCom(NamedTuple):
     weighted: bool = False  # whether λ varies
     cut: CutRule = CutRule()
 
-    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array:
-        return random_plan(graph, districts, self.bounds, stream)
+    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
+        return random_plan_around(kept, graph, districts, self.bounds, stream)
 
     def run(
         self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from manymaps.errors import InputError
 from manymaps.jit import Array, i64, kernel, u64
 from manymaps.sampler.clock import Clock, tick
+from manymaps.sampler.frozen import Frozen
 from manymaps.sampler.graph import Bounds, Graph
 from manymaps.sampler.pairs import any_pair, find_contacts, update_contacts
 from manymaps.sampler.partition import Partition
@@ -15,7 +16,7 @@ from manymaps.sampler.region import EDGES, NODES, Region, keep_first_number
 from manymaps.sampler.rules import MOVED, NO_CUT, NOT_ADJACENT, SEAM, Judge, is_frozen, propose
 from manymaps.sampler.shelf import Shelf, drop_pairs, empty_shelf, take_pair
 from manymaps.sampler.spells import Log
-from manymaps.sampler.starts import random_plan
+from manymaps.sampler.starts import random_plan_around
 from manymaps.sampler.streams import below, draw, uniform
 from manymaps.sampler.trees import Tree, balanced_cuts, mark_sides
 from manymaps.sampler.wilson import walk_tree
@@ -25,8 +26,8 @@ class Reversible(NamedTuple):
     bounds: Bounds
     max_balanced_cuts: int
 
-    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array:
-        return random_plan(graph, districts, self.bounds, stream)
+    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
+        return random_plan_around(kept, graph, districts, self.bounds, stream)
 
     def run(
         self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log

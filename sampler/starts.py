@@ -8,6 +8,7 @@ import numpy as np
 
 from manymaps.errors import InputError
 from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.frozen import Frozen, draw_around
 from manymaps.sampler.graph import Bounds, Graph
 from manymaps.sampler.pairs import cut_edge_pair
 from manymaps.sampler.partition import Partition, partition
@@ -19,6 +20,17 @@ ATTEMPTS = 8
 TREES_PER_DIVISION = 6
 # Of one attempt's repairs, in nodes visited: under a second on precincts.
 LEAST_EFFORT, EFFORT_PER_UNIT = 20_000_000, 400
+
+
+def random_plan_around(
+    frozen: Frozen | None, graph: Graph, districts: int, bounds: Bounds, stream: np.uint64
+) -> Array:
+    """A contiguous plan within tolerance that keeps the frozen districts, if there are any."""
+
+    def draw_part(part: Graph, _: Array, count: int, key: np.uint64) -> Array:
+        return random_plan(part, count, bounds, key)
+
+    return draw_around(frozen, graph, districts, stream, draw_part)
 
 
 def random_plan(graph: Graph, districts: int, bounds: Bounds, stream: np.uint64) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from manymaps.errors import InputError
 from manymaps.jit import Array, kernel, u32, u64
 from manymaps.sampler.clock import Clock, tick
+from manymaps.sampler.frozen import Frozen, draw_around
 from manymaps.sampler.graph import Graph
 from manymaps.sampler.nested_starts import random_nesting
 from manymaps.sampler.pairs import any_pair
@@ -39,9 +40,12 @@ class Swap(NamedTuple):
     nest: int
     names: Any  # of the units, for messages
 
-    def random_start(self, graph: Graph, districts: int, stream: Any) -> Array:
+    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
+        def draw_part(part: Graph, units: Array, _: int, key: Any) -> Array:
+            return random_nesting(part, self.nest, key, self.names[units])
+
         for attempt in range(START_ATTEMPTS):
-            plan = random_nesting(graph, self.nest, stream_key(int(stream), attempt), self.names)
+            plan = draw_around(kept, graph, districts, stream_key(int(stream), attempt), draw_part)
             if self.can_move(graph, plan):
                 return plan
         raise InputError(

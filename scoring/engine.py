@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 SQL = Path(__file__).parent / "sql"
+SUMMING = ("sums.py", "graph.py", "base.py", "partition.py", "spells.py")  # in `sampler`
 _local = threading.local()
 
 
@@ -25,11 +26,17 @@ def definition(name: str) -> str:
     return (SQL / f"{name}.sql").read_text(encoding="utf-8")
 
 
+@cache
 def definitions_digest() -> str:
-    """Changes with any definition, so that a run then recomputes the scores that it stored."""
-    lines = "".join(definition(path.stem) for path in sorted(SQL.glob("*.sql"))).splitlines()
-    code = [line for line in lines if not line.lstrip().startswith("--")]
-    return hashlib.sha256("".join(code).encode()).hexdigest()
+    """A digest of all the code that a score's value depends on: the SQL and the compiled formulas.
+
+    A run recomputes the scores that were stored under another digest.
+    """
+    scoring = Path(__file__).resolve().parent
+    sources = [path for path in scoring.rglob("*") if path.suffix in (".py", ".sql")]
+    sources += [scoring.with_name("sampler") / name for name in SUMMING]
+    texts = sorted(path.read_text(encoding="utf-8") for path in sources)
+    return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
 def evaluate(name: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Table:

@@ -135,6 +135,8 @@ class Views:
                     span = Span(0, 1, 1, "assignments.parquet")
                     scan = AssignmentScan(folder, [span], units, np.arange(len(units)))
                     rows = scan.scanner(["unit", "district"]).to_reader().read_all()
+                    labels = folder.read_table("districts.parquet", ["label"])["label"]
+                    rows = rows.append_column("label", labels.take(rows["district"].to_numpy() - 1))
                 elif table == "outcomes" and not record.settings["elections"]:
                     continue
                 else:

@@ -32,6 +32,9 @@ def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def write_plan_csv(plan: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Rows of `unit` and `district`, under the header that Dave's Redistricting reads."""
-    ids = plan["unit"].astype(object).str.replace(FORMULA, "'", regex=True)
+    ids, districts = (
+        plan[column].astype(str).astype(object).str.replace(FORMULA, "'", regex=True)
+        for column in ("unit", "district")
+    )
     with new_file(path) as partial:
-        pd.DataFrame({"GEOID20": ids, "District": plan["district"]}).to_csv(partial, index=False)
+        pd.DataFrame({"GEOID20": ids, "District": districts}).to_csv(partial, index=False)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from manymaps.errors import InputError, StoreError, suggestion
 from manymaps.store.folder import Folder
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, LEDGER = "manifest.json", "ledger.json"
 LIBRARIES = "manymaps numpy numba duckdb pyarrow geopandas shapely pyproj ray mlflow"
 MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
@@ -31,6 +31,7 @@ class StateRecord(BaseModel):
     inputs: dict[str, str]  # each file's SHA-256
     units: int
     edges: int
+    graph: str | None = None  # a digest of the units' order and the edges; format 1 has none
     projection: str | None
     repairs: list[str]
     plans: dict[str, PlanRecord]
@@ -44,7 +45,9 @@ class EnsembleRecord(BaseModel):
     settings: dict[str, Any]
     stream_version: int
     versions: dict[str, str]  # of the libraries that began it
-    dependencies: dict[str, str] = {}  # digests of the inputs that its plans depend on
+    # Digests of the inputs that its plans depend on. Format 1 has `dependencies` in their place.
+    fingerprints: dict[str, str | None] | None = None
+    dependencies: dict[str, str] = {}
 
 
 class SearchRecord(EnsembleRecord):
@@ -109,6 +112,7 @@ class Ledger(BaseModel):
     columns: dict[str, dict[str, str]]  # of each table there, with their Arrow types
     elections: list[str]
     chains: list[list[Shard]] = []
+    rebuilt: bool = False  # from its shards, which do not hold the rejections or the CPU time
     assessment: Assessment | None = None
 
     def shards(self) -> Iterator[Shard]:
@@ -116,7 +120,12 @@ class Ledger(BaseModel):
             yield from chain
 
     def rejections(self) -> dict[str, int]:
-        return dict(sum((Counter(shard.rejections) for shard in self.shards()), Counter()))
+        """Proposals turned down, by reason. A rebuilt ledger gives none, since some are unknown."""
+        counts = (Counter(shard.rejections) for shard in self.shards() if not self.rebuilt)
+        return dict(sum(counts, Counter()))
+
+    def cpu_seconds(self) -> float | None:
+        return None if self.rebuilt else sum(shard.cpu_seconds for shard in self.shards())
 
     def used_chains(self) -> int:
         """How many chains it takes to hold every shard."""
@@ -168,7 +177,9 @@ def read_ledger(out: Folder, ensemble: EnsembleRecord) -> Ledger:
     try:
         return Ledger.model_validate_json((out / ensemble.folder).read(LEDGER))
     except ValidationError as error:
-        raise StoreError(f"{out}/{ensemble.folder}/{LEDGER} is damaged.") from error
+        raise StoreError(
+            f"{out}/{ensemble.folder}/{LEDGER} is damaged. Move it out of OUT, and run the study."
+        ) from error
 
 
 def write_manifest(out: Folder, manifest: Manifest) -> None:

@@ -58,15 +58,26 @@ def read_spells(folder: Folder, name: str) -> "Spells":
     return Spells(table["first_step"].to_numpy(), district, offset, runs)
 
 
+WEIGHTS, BASE = "weights.parquet", "base.parquet"
+
+
+def write_weights(folder: Folder, weights: NDArray[Any]) -> None:
+    folder.write_table(WEIGHTS, pa.table({"weight": weights}))
+
+
+def read_weights(folder: Folder) -> NDArray[Any]:
+    return folder.read_table(WEIGHTS)["weight"].to_numpy()
+
+
 def write_base(folder: Folder, node: NDArray[Any]) -> None:
-    folder.write_table("base.parquet", pa.table({"house_position": node.astype(np.int32)}))
+    folder.write_table(BASE, pa.table({"house_position": node.astype(np.int32)}))
 
 
 def read_base(out: Folder, record: EnsembleRecord) -> NDArray[Any] | None:
     """For an ensemble on a House map: each unit's House district, as a position in the shards."""
     if record.settings["base"] is None:
         return None
-    return (out / record.folder).read_table("base.parquet")[0].to_numpy()
+    return (out / record.folder).read_table(BASE)[0].to_numpy()
 
 
 def write_scores(folder: Folder, name: str, table: pa.Table) -> None:

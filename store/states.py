@@ -46,6 +46,18 @@ def write_graph(folder: Folder, graph: DualGraph, units: pa.Table, edges: pa.Tab
         )
 
 
+def file_names(record: StateRecord) -> list[str]:
+    """Every file in a state's folder."""
+    optional = {"regions": record.settings["regions"], "polygons": record.projection}
+    names = ["units", "edges", "input_rows", *(name for name in optional if optional[name])]
+    tables = ["assignments", "plans", "districts"]
+    if record.settings["elections"]:
+        tables.append("outcomes")
+    for plan in record.plans.values():
+        names += [f"{plan.folder.removeprefix(f'{record.folder}/')}/{table}" for table in tables]
+    return [f"{name}.parquet" for name in names]
+
+
 def read_state(out: Folder, record: StateRecord) -> State:
     folder = out / record.folder
     units, edges = _arrays(folder, "units.parquet"), _arrays(folder, "edges.parquet")

@@ -154,10 +154,14 @@ def test_swapping_an_elections_parties_takes_effect_at_once(study, tmp_path):
         (
             {"start": "enacted"},
             {"plans": {"enacted": "other"}},
-            '"enacted" that they came from has',
+            'the plan "enacted" has changed',
         ),
         ({"weights": "county"}, {"county": "enacted"}, "other weights"),
-        ({"rules": {"max_split_counties": 30}}, {"county": "enacted"}, "their rules measure has"),
+        (
+            {"rules": {"max_split_counties": 30}},
+            {"county": "enacted"},
+            "map of counties has changed",
+        ),
     ],
 )
 def test_an_input_cannot_change_while_an_ensemble_is_out_of_the_study(
@@ -167,11 +171,12 @@ def test_an_input_cannot_change_while_an_ensemble_is_out_of_the_study(
     study["states"]["S"]["file"] = str(tmp_path / "state.parquet")
     plain = study["ensembles"]["e"] | {"tolerance": 0.2}
     run(study | {"ensembles": {"e": plain | settings}}, tmp_path / "out")
-    study["states"]["S"] |= change
     (earlier,) = run(study | {"ensembles": {"f": plain}}, tmp_path / "out").manifest.earlier_studies
     assert '"e"' in earlier["study.json"]
-    with pytest.raises(InputError, match=message):
-        run(study | {"ensembles": {"e": plain | settings | {"steps": 400}}}, tmp_path / "out")
+    study["states"]["S"] |= change
+    for ensembles in ({"f": plain}, {"e": plain | settings | {"steps": 400}}):
+        with pytest.raises(InputError, match=message):
+            run(study | {"ensembles": ensembles}, tmp_path / "out")
 
 
 def test_the_order_of_a_surcharge_cannot_change(study, tmp_path):
