@@ -34,7 +34,10 @@ def _inputs(settings: EnsembleSettings, state: State) -> Iterator[tuple[str, Arr
         plan = state.plans.get(name)
         yield f'the plan "{name}"', plan.assignment if plan else None
         if rules.get("frozen") and name == settings.named_starts()[0]:
-            yield "the set of frozen districts", np.isin(plan.labels, rules["frozen"]) if plan else None
+            yield (
+                "the set of frozen districts",
+                np.isin(plan.labels, rules["frozen"]) if plan else None,
+            )
     for name in settings.surcharge or ():
         yield f'the column "{name}"', _groups(({"county": graph.county} | graph.regions).get(name))
     if "max_split_counties" in rules:

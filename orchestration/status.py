@@ -25,6 +25,7 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
     for record in views.manifest.ensembles:
         ledger, settings = ledgers[record.name], record.settings
         plans, is_running = sum(ledger.steps()), ledger.status == "running" and alive
+        seconds = ledger.cpu_seconds()
         rows.append(
             (
                 record.name,
@@ -32,7 +33,7 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
                 plans,
                 plans if ledger.status == "complete" else settings["steps"] * settings["chains"],
                 settings["seed"],
-                round(sum(shard.cpu_seconds for shard in ledger.shards()), 1),
+                None if seconds is None else round(seconds, 1),
                 *((None, None) if is_running else _verdict(results, record, ledger)),
                 ledger.rejections(),
                 ledger.error,

@@ -147,12 +147,12 @@ class RunWriter:
         params = [Param(key, value) for key, value in settings.items() if key not in known]
         tags = {f"current.{key}": settings[key] for key in MAY_CHANGE}
         tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
-        seconds = sum(shard.cpu_seconds for shard in ledger.shards())
         metrics = {
             "plans": plans,
             "progress": plans / (record.settings["steps"] * record.settings["chains"]),
-            "steps_per_cpu_second": plans * record.settings["thin"] / max(seconds, 1e-3),
         }
+        if (seconds := ledger.cpu_seconds()) is not None:
+            metrics["steps_per_cpu_second"] = plans * record.settings["thin"] / max(seconds, 1e-3)
         found, folder = ledger.assessment, self._out / record.folder
         tags["verdict"] = found.verdict if found else ""
         first = record.folder not in self._runs

@@ -1,5 +1,6 @@
 """Commands that run a study and watch it."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -114,6 +115,8 @@ def status(out: Out, format: Format = "table") -> None:
         if row.verdict or row.error or counts:
             opening = f'Ensemble "{row.ensemble}"' + (f", {row.error}" if row.error else ":")
             print(f"\n{row.verdict if row.verdict and not row.error else opening}")
+            if math.isnan(row.cpu_seconds):
+                counts = "unknown, since its ledger was lost"
             print(f"Rejected proposals: {counts or 'none'}.")
 
 
