@@ -105,7 +105,7 @@ def _find_plan(results: "Results", plan: PlanSource, chosen: str | None) -> list
 
 
 def _read_in_each_state(results: "Results", path: Path) -> "dict[str, tuple[State, NamedPlan]]":
-    from manymaps.geography.plan_files import read_plan
+    from manymaps.geography.readers.plan_files import read_plan
 
     states = results.manifest.states
     found, refusals = {}, []

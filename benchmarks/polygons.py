@@ -16,8 +16,8 @@ from pathlib import Path
 import geopandas
 
 from manymaps import synthetic_state
+from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
-from manymaps.geography.state import read_state
 
 
 def write_synthetic(units: int, path: Path) -> None:

@@ -92,7 +92,7 @@ class DualGraph:
 
     def to_networkx(self) -> "nx.Graph":
         """A graph keyed by unit id, with GerryChain's names for the measures."""
-        from manymaps.geography.exchange import to_networkx
+        from manymaps.geography.networkx_graphs import to_networkx
 
         return to_networkx(self)
 
@@ -104,7 +104,7 @@ class DualGraph:
         tallies: Sequence[str] = (),
     ) -> "DualGraph":
         """The graph of a networkx graph; the arguments name its node attributes."""
-        from manymaps.geography.exchange import from_networkx
+        from manymaps.geography.networkx_graphs import from_networkx
 
         return from_networkx(graph, population, county, tallies)
 

@@ -5,8 +5,8 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from manymaps.geography.borders import match_segments
 from manymaps.geography.graph import components
+from manymaps.geography.repair.borders import match_segments
 from manymaps.jit import Array
 
 WIDTH, HEIGHT = 400_000, 250_000  # metres

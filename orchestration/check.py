@@ -31,7 +31,7 @@ class Check:
 
     def figure(self) -> "Figure":
         """A map of the trouble spots of each state that has polygons."""
-        from manymaps.geography.trouble import trouble_map
+        from manymaps.geography.repair_map import repair_map as trouble_map
 
         return trouble_map(self.states)
 

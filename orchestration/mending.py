@@ -12,8 +12,8 @@ from hashlib import sha256
 import numpy as np
 
 from manymaps.errors import InputError, StoreError
+from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
-from manymaps.geography.state import read_state
 from manymaps.orchestration.jobs import Job
 from manymaps.orchestration.searches import BEST, best_plan
 from manymaps.orchestration.states import input_hashes, stored_state

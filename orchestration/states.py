@@ -9,8 +9,9 @@ import numpy as np
 
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan, pieces_fault
+from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
-from manymaps.geography.state import State, read_state
+from manymaps.geography.state import State
 from manymaps.sampler.graph import Graph, kernel_graph
 from manymaps.sampler.spells import one_plan
 from manymaps.scoring.engine import definitions_digest

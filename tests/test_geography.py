@@ -13,8 +13,8 @@ from helpers import grid, write_graph
 from shapely import Polygon, box
 
 from manymaps import DualGraph, InputError, synthetic_state
+from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
-from manymaps.geography.state import read_state
 from manymaps.geography.synthetic import CRS
 from manymaps.scoring.measures import edges_table
 

@@ -9,9 +9,10 @@ import pytest
 from helpers import fingerprint, grid, run, write_graph
 
 from manymaps import InputError
-from manymaps.geography import layers, limits
+from manymaps.geography import limits
+from manymaps.geography.readers import layers
+from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
-from manymaps.geography.state import read_state
 
 IDS = ["001", "002", "010", "011"]
 PLAN = "GEOID,District\n001,1\n002,1\n010,2\n011,10\n"

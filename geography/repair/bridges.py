@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from manymaps.errors import InputError
 from manymaps.geography.graph import DualGraph, components, name_units
-from manymaps.geography.notes import Notes
+from manymaps.geography.repair.log import Notes
 from manymaps.jit import Array
 
 REACHES = 2.0 ** np.arange(26)  # metres; the last spans any projected map

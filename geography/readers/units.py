@@ -15,11 +15,11 @@ import shapely
 
 from manymaps.errors import InputError
 from manymaps.geography.columns import UnitTable, as_text, check_ids, flattened
-from manymaps.geography.exchange import measures, node_table
 from manymaps.geography.graph import name_units
-from manymaps.geography.layers import Layer, open_layer
 from manymaps.geography.limits import check_units
-from manymaps.geography.tables import with_index_column
+from manymaps.geography.networkx_graphs import measures, node_table
+from manymaps.geography.readers.layers import Layer, open_layer
+from manymaps.geography.readers.tables import with_index_column
 from manymaps.jit import Array
 
 OUTSIDE = "OUT_OF_STATE"  # in neighbour lists, what lies beyond the state's border

@@ -10,9 +10,9 @@ import pandas as pd
 from manymaps.errors import InputError, listing
 from manymaps.geography.columns import UnitTable, named
 from manymaps.geography.graph import name_units
-from manymaps.geography.matching import positions, row_of_each_unit
 from manymaps.geography.plans import NamedPlan, labelled_plan
-from manymaps.geography.sheets import Sheet, read_sheet
+from manymaps.geography.readers.csv_cells import Sheet, read_sheet
+from manymaps.geography.readers.matching import positions, row_of_each_unit
 from manymaps.jit import Array
 
 DISTRICT_COLUMN = re.compile(

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.columns import UnitTable, as_text, flattened, named
-from manymaps.geography.matching import row_of_each_unit
-from manymaps.geography.notes import Notes
+from manymaps.geography.readers.csv_cells import read_sheet
+from manymaps.geography.readers.matching import row_of_each_unit
+from manymaps.geography.repair.log import Notes
 from manymaps.geography.settings import TableFile
-from manymaps.geography.sheets import read_sheet
 from manymaps.jit import Array
 
 TITLE_ROWS = 50  # the most that may stand above a header

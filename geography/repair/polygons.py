@@ -7,11 +7,11 @@ import shapely
 from pyproj import CRS
 
 from manymaps.errors import InputError
-from manymaps.geography.borders import measure
-from manymaps.geography.coverage import POLYGONAL, Coverage, refuse_empty
 from manymaps.geography.graph import name_units
-from manymaps.geography.notes import Notes
-from manymaps.geography.projection import equal_area, project
+from manymaps.geography.repair.borders import measure
+from manymaps.geography.repair.coverage import POLYGONAL, Coverage, refuse_empty
+from manymaps.geography.repair.log import Notes
+from manymaps.geography.repair.projection import equal_area, project
 from manymaps.jit import Array
 
 

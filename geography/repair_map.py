@@ -15,7 +15,7 @@ from manymaps.jit import Array
 PANELS_ACROSS = 3
 
 
-def trouble_map(states: dict[str, State]) -> Figure:
+def repair_map(states: dict[str, State]) -> Figure:
     """A panel for each kind of trouble in each state, since one unit often has several."""
     panels = [
         (name, state, kind, units)

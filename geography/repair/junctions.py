@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from manymaps.geography.borders import Segments, loose_sides, vertex_numbers
+from manymaps.geography.repair.borders import Segments, loose_sides, vertex_numbers
 from manymaps.jit import Array
 
 SNAP = 0.01  # metres: vertices nearer than this are one

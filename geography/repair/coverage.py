@@ -7,10 +7,10 @@ import shapely
 from scipy.spatial import KDTree
 
 from manymaps.errors import InputError, counted
-from manymaps.geography.borders import loose_sides, match_segments, measure, vertex_numbers
 from manymaps.geography.graph import name_units
-from manymaps.geography.junctions import SNAP, add_junctions
-from manymaps.geography.notes import Notes
+from manymaps.geography.repair.borders import loose_sides, match_segments, measure, vertex_numbers
+from manymaps.geography.repair.junctions import SNAP, add_junctions
+from manymaps.geography.repair.log import Notes
 from manymaps.jit import Array
 
 POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]

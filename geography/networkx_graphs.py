@@ -9,7 +9,7 @@ import pandas as pd
 
 from manymaps.geography.columns import UnitTable
 from manymaps.geography.graph import DualGraph
-from manymaps.geography.tables import Columns
+from manymaps.geography.readers.tables import Columns
 from manymaps.jit import Array
 
 

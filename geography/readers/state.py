@@ -1,0 +1,87 @@
+"""Reads a state's files into a `State`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+
+from manymaps.errors import InputError
+from manymaps.geography.graph import DualGraph
+from manymaps.geography.networkx_graphs import unit_fields
+from manymaps.geography.plans import NamedPlan, labelled_plan
+from manymaps.geography.readers.plan_files import read_plan
+from manymaps.geography.readers.tables import Columns, join
+from manymaps.geography.readers.units import Units, read_units
+from manymaps.geography.repair.bridges import bridged
+from manymaps.geography.repair.log import Notes
+from manymaps.geography.repair.polygons import measure_polygons
+from manymaps.geography.settings import PlanFile, StateSettings
+from manymaps.geography.state import State
+
+
+def read_state(settings: StateSettings, folder: Path) -> State:
+    """Read and check a state's files, whose paths are relative to `folder`.
+
+    Columns and plans come before the polygons, which take longer, so that a fault shows early.
+    """
+    units, notes = read_units(folder / settings.file, settings.layer, settings.id), Notes()
+    ids, source = units.table.ids, units.table.source
+    if settings.tables and settings.id is None and units.polygons is not None:
+        raise InputError(
+            f"{settings.tables[0].file} is joined by id, and the units of {source} have none.",
+            'Add id = "COLUMN" to the state\'s table.',
+        )
+    columns = join(units.table, settings.tables, folder, notes)
+    fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
+    _refuse_repeated_votes(settings.elections, columns)
+    fields["regions"] = {name: columns.labels(name) for name in settings.regions}
+    fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
+    plans = {name: _plan(name, settings, columns, folder) for name in settings.plans}
+    if units.polygons is None:
+        fields |= units.measures or {}
+    else:
+        fields |= measure_polygons(units.polygons, _crs(units, settings, notes), ids, source, notes)
+    graph = bridged(DualGraph(**fields), settings.bridges, source, notes).canonical()
+    order = pd.Index(ids).get_indexer(graph.unit)
+    plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
+    return State(graph, settings.elections, plans, notes.sentences, notes.spots)
+
+
+def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: Columns) -> None:
+    for election, parties in elections.items():
+        ours, theirs = parties.values()
+        if columns.is_one_column(ours, theirs):
+            raise InputError(
+                f'election "{election}" has the column "{ours}" for both parties, so every district'
+                " would be a tie.",
+                "Give each party its own column.",
+            )
+
+
+def _plan(name: str, settings: StateSettings, columns: Columns, folder: Path) -> NamedPlan:
+    plan = settings.plans[name]
+    if isinstance(plan, PlanFile):
+        return read_plan(folder / plan.file, columns.ids, settings.id, plan.id, plan.column)
+    if plan.lower().endswith(".csv"):
+        raise InputError(f'plan "{name}" is a file, so write it as {{ file = "{plan}" }}.')
+    source = f'plan "{name}" (column "{plan}" of {columns.source(plan)})'
+    return labelled_plan(columns.labels(plan), columns.ids, source)
+
+
+def _crs(units: Units, settings: StateSettings, notes: Notes) -> CRS:
+    try:
+        crs = units.crs if settings.crs is None else CRS(settings.crs)
+    except CRSError as error:
+        raise InputError(
+            f'crs = "{settings.crs}" is not a coordinate system.', 'Write it like "EPSG:4326".'
+        ) from error
+    if crs is None or crs.geodetic_crs is None or crs.name.startswith("Undefined"):
+        raise InputError(
+            f"{units.table.source} does not say which coordinate system it is in.",
+            'Give it in the state\'s table, as crs = "EPSG:...". Degrees are often "EPSG:4326".',
+        )
+    if units.crs is not None and not crs.equals(units.crs, ignore_axis_order=True):
+        notes.say(f'Read the coordinates as "{crs.name}", though the file says "{units.crs.name}".')
+    return crs
