@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-long lint
+.PHONY: demo test test-long test-wheel coverage lint
 
 demo: .venv/installed
 	$(BIN)/manymaps demo
@@ -11,6 +11,13 @@ test: .venv/installed-dev
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long
+
+test-wheel: .venv/installed-dev
+	$(BIN)/pytest -m long 'tests/test_install.py::test_a_wheel_is_whole_and_runs_the_demo[checkout]'
+
+coverage: .venv/installed-dev
+	$(BIN)/coverage run -m pytest
+	$(BIN)/coverage report
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

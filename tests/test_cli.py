@@ -1,13 +1,12 @@
 import csv
 import io
 import json
-import os
 import subprocess
 import sys
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, cli, run, write_study
+from helpers import cli, run, write_study
 
 from manymaps import InputError
 
@@ -109,20 +108,3 @@ def test_demo_runs_beside_a_users_own_analysis_py(tmp_path):
     assert "synthetic" in done.stdout
     assert "steps/s" in done.stderr
     assert {path.name for path in tmp_path.iterdir()} == {"analysis.py", "demo"}
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installs_outside_the_checkout(tmp_path, source):
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    pip, package = [tmp_path / "venv/bin/python", "-m", "pip"], f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "-c", ROOT / "constraints.txt", package], check=True)
-    (tmp_path / "analysis.py").write_text("raise SystemExit('imported the wrong analysis')")
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    subprocess.run(
-        [tmp_path / "venv/bin/manymaps", "demo"], cwd=tmp_path, env=environment, check=True
-    )
-    assert (tmp_path / "demo/manifest.json").exists()
