@@ -85,16 +85,14 @@ def _private(cpus: int | None) -> Iterator[None]:
     import joblib
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     cpus = cpus or joblib.cpu_count()  # Ray's count heeds cgroups, but not affinity
     with ExitStack() as stack:
         # A token of its own keeps other users of the machine out, and Ray out of the home folder.
         token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.callback(_reread_authentication)
         stack.enter_context(environment(PRIVATE | token))
-        tokens = AuthenticationTokenLoader.instance()  # remembers the process's last token
-        tokens.reset_cache()
-        stack.callback(tokens.reset_cache)
+        _reread_authentication()
         # Ray reads these two settings only on import, which the caller may have done before.
         for setting in "ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV":
             stack.enter_context(patch.object(ray_constants, setting, False))
@@ -112,6 +110,14 @@ def _private(cpus: int | None) -> Iterator[None]:
         # Only now: a head whose start was interrupted may live on, and look for the file.
         removal.callback(shutil.rmtree, home, ignore_errors=True)
         yield
+
+
+def _reread_authentication() -> None:
+    """Make Ray read its mode of authentication and its token again: it remembers both."""
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

@@ -26,6 +26,15 @@ import ray, manymaps
 for out in "first", "second":
     manymaps.run("study.toml", out, workers=1)
 """
+WRONG_TOKEN = """
+import os, subprocess, sys, ray
+from manymaps.orchestration.ray_session import ray_session
+with ray_session(None, 1):
+    check = ["-m", "ray.scripts.scripts", "health-check", "--address", ray.get_runtime_context().gcs_address]
+    for token, is_refused in (os.environ["RAY_AUTH_TOKEN"], False), ("0" * 64, True):
+        done = subprocess.run([sys.executable, *check], env=os.environ | {"RAY_AUTH_TOKEN": token})
+        assert bool(done.returncode) == is_refused
+"""
 UI = """
 import time, urllib.request, manymaps
 server = manymaps.ui("out", 5055)
@@ -99,6 +108,12 @@ def test_the_ui_stays_on_loopback(study, tmp_path):
     run = [*COMMAND, "run", "study.toml", "--out", "out", "--in-process"]
     found = addresses(tmp_path, run, [sys.executable, "-c", UI])
     assert ("bind", "5055", "127.0.0.1") in found
+    assert beyond_loopback(found) == set()
+
+
+@pytest.mark.long
+def test_a_private_ray_refuses_a_program_without_its_token(tmp_path):
+    found = addresses(tmp_path, [sys.executable, "-c", WRONG_TOKEN])
     assert beyond_loopback(found) == set()
 
 
