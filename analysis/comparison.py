@@ -102,7 +102,7 @@ def _standing(series: Series, summary: Row, value: float) -> Row:
     shares = {name: np.count_nonzero(sides == sign) / len(sides) for name, sign in SIDES.items()}
     # A share that no plan fell in has no error: none can be estimated, and 0 would claim certainty.
     errors = {
-        f"mcse_{name}": mixing.mcse(np.where(np.isnan(side), np.nan, side == sign))
+        f"mcse_{name}": mixing.share_error(np.where(np.isnan(side), np.nan, side == sign))
         for name, sign in SIDES.items()
     }
     return {

@@ -16,6 +16,7 @@ FEWEST_STEPS = 4  # each half of a chain needs a variance
 TAILS = (0.05, 0.95)
 DISTANCE_BINS = 1000
 SERIAL_LAGS = 8
+BATCHES = 16  # fewer make the error of a share noisy, and more miss slower drifts
 
 
 def mixing(draws: Array, independent: bool = False) -> dict[str, float]:
@@ -49,9 +50,28 @@ def mcse(draws: Array) -> float:
     defined = ~np.isnan(draws)
     if draws.shape[1] < FEWEST_STEPS or not defined.any() or not varies(draws[defined]):
         return np.nan
-    # The mean is a ratio of two sums over the chain; these are the terms of its error.
-    terms = np.where(defined, draws - np.nanmean(draws), 0) / defined.mean()
+    terms = _error_terms(draws)
     return float(terms.std(ddof=1) / np.sqrt(_ess(_halves(terms))))
+
+
+def share_error(draws: Array) -> float:
+    """The standard error of a share, from ones and zeros: `mcse`, or that of batch means if larger.
+
+    `mcse` stops summing autocorrelations where they sink into noise, so it misses a drift that is
+    faint but slow. The means of a few long batches show that drift.
+    """
+    if np.isnan(error := mcse(draws)):
+        return error
+    per_chain = min(-(-BATCHES // len(draws)), draws.shape[1])
+    batches = np.array_split(_error_terms(draws), per_chain, axis=1)
+    means = np.concatenate([batch.mean(axis=1) for batch in batches])
+    return max(error, float(means.std(ddof=1) / np.sqrt(len(means))))
+
+
+def _error_terms(draws: Array) -> Array:
+    """A mean over the plans that have a value is a ratio of two sums; its error is that of these."""
+    defined = ~np.isnan(draws)
+    return np.where(defined, draws - np.nanmean(draws), 0) / defined.mean()
 
 
 def autocorrelation(draws: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from exhibits import by_chain, records, small_study
 from helpers import cli
+from scipy import signal
 
 import manymaps
 from manymaps.analysis import mixing
@@ -45,7 +46,7 @@ def test_shares_ranges_and_errors_are_those_of_the_views(results):
         if 1 in (row["below"], row["equal"], row["above"]):
             assert row["mcse"] is None
         elif len(defined) == values.size:
-            errors = [mixing.mcse(side(values, value).astype(float)) for side in sides]
+            errors = [mixing.share_error(side(values, value).astype(float)) for side in sides]
             assert row["mcse"] == pytest.approx(np.nanmax(errors), rel=1e-4)
             own = np.array([row[f"mcse_{name}"] for name in ("below", "equal", "above")], float)
             np.testing.assert_allclose(own, errors, rtol=1e-4)
@@ -79,6 +80,18 @@ def test_a_finding_quotes_the_error_of_its_tail(results, tmp_path):
         error = percent(row[f"mcse_{tail}"])
         assert f"{percent(row[tail])} {word} (Monte Carlo error {error})" in row["finding"]
     assert any(f"error {percent(row['mcse'])}" not in row["finding"] for row in rows)
+
+
+@pytest.mark.parametrize("slow", [0, 0.03])
+def test_the_error_of_a_share_matches_its_spread_over_runs(slow):
+    """`slow` is the part of the variance that takes about 100 steps to change."""
+    fast, noise = np.random.default_rng(0).normal(size=(2, 1500, 4, 2500))
+    drift = signal.lfilter([np.sqrt(1 - 0.98**2)], [1, -0.98], noise)
+    runs = (np.sqrt(1 - slow) * fast + np.sqrt(slow) * drift < -1.3)[..., 500:].astype(float)
+    misses = np.abs(runs.mean(axis=(1, 2)) - runs.mean()) / list(map(mixing.share_error, runs))
+    assert 0.025 < (misses > 2).mean() < 0.075
+    if slow:
+        assert runs.mean(axis=(1, 2)).std() > 1.1 * np.mean(list(map(mixing.mcse, runs)))
 
 
 def test_a_rare_share_is_never_rounded_to_none_or_all():
