@@ -15,7 +15,7 @@ import pandas as pd
 from manymaps.errors import InputError, StoreError, suggestion
 from manymaps.scoring.engine import connect
 from manymaps.scoring.views import Views
-from manymaps.store.folder import Folder
+from manymaps.store.backends.locate import folder_at
 from manymaps.store.records import Manifest, read_manifest
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Results:
     """The ensembles in OUT. Each call sees what has been committed by then, even during a run."""
 
     def __init__(self, out: str | os.PathLike[str]) -> None:
-        self.out = Folder.at(out)
+        self.out = folder_at(out)
         self.screenings: dict[str, tuple[object, Screening]] = {}  # see `convergence.screen`
         self.views()
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import manymaps
-from manymaps.orchestration.dashboard import summarise
+from manymaps.orchestration.tracking.dashboard import summarise
 
 STATE = {
     "id": "GEOID20",

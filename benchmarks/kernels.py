@@ -10,10 +10,10 @@ from peers import gerrytools_rate
 from timing import DATA, call_cost, scratch, study_of, table
 
 import manymaps
-from manymaps.orchestration.prepare import prepare
-from manymaps.orchestration.samplers import Sampler
-from manymaps.orchestration.study import read_study
+from manymaps.orchestration.reconcile.work import prepare
 from manymaps.sampler.chain import Checkpoint
+from manymaps.study.reading import read_study
+from manymaps.study.setup import EnsembleSetup
 
 NC = {
     "file": str(DATA / "nc/nc_2020_vtd.parquet"),
@@ -25,12 +25,12 @@ VOTES = {"dem": "pre_20_dem_bid", "rep": "pre_20_rep_tru"}
 QUIETLY: dict[str, Any] = {"in_process": True, "progress": False}
 
 
-def _samplers(state: dict[str, Any], **settings: Any) -> list[Sampler]:
+def _samplers(state: dict[str, Any], **settings: Any) -> list[EnsembleSetup]:
     jobs = prepare(read_study(study_of(state, **settings))).jobs
     return [job.sampler for job in jobs if job.sampler]
 
 
-def _tree_seconds(sampler: Sampler) -> float:
+def _tree_seconds(sampler: EnsembleSetup) -> float:
     law, graph = sampler.law, sampler.law.weighted(sampler.graph, sampler.weights)
     at, times = Checkpoint(law.random_start(graph, 1)), []
     for _ in range(3):

@@ -15,7 +15,7 @@ from pathlib import Path
 from timing import command_cost
 
 import manymaps
-from manymaps.store.folder import Folder
+from manymaps.store.backends.locate import folder_at
 
 CHAMBERS = {"congress": 4, "senate": 10, "house": 20}
 STATE = """
@@ -48,7 +48,7 @@ def measured(label: object, *arguments: object) -> float:
 
 
 def describe(out: Path) -> None:
-    rows, sizes = manymaps.status(out), (Folder.at(out) / "ensembles").sizes()
+    rows, sizes = manymaps.status(out), (folder_at(out) / "ensembles").sizes()
     plans = rows["plans"].sum()
     assert (rows["status"] == "complete").all()
     print(f"{len(rows)} ensembles, {plans:,} plans, {len(sizes):,} files")

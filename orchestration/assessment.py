@@ -3,8 +3,8 @@
 from manymaps.analysis.convergence import RULE, Verdict
 from manymaps.analysis.evidence import unfinished
 from manymaps.analysis.results import Results
-from manymaps.orchestration.dashboard import metric_name, summarise
-from manymaps.store.folder import Folder, digest
+from manymaps.orchestration.tracking.dashboard import metric_name, summarise
+from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import Assessment, EnsembleRecord, Ledger, read_ledger
 
 # An extension multiplies the steps by so much. A short chain's estimate of its need is rough.

@@ -10,17 +10,18 @@ import numpy as np
 
 from manymaps.errors import StoreError
 from manymaps.jit import Array
-from manymaps.sampler.chain import Checkpoint, Law
-from manymaps.sampler.graph import Graph
-from manymaps.sampler.spells import Spells
+from manymaps.sampler.chain import ChainSpec, Checkpoint
+from manymaps.sampler.core.changes import Changes
+from manymaps.sampler.core.graph import Graph
 from manymaps.scoring.scorer import Scorer
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
+from manymaps.store.backends.locate import folder_at
 from manymaps.store.records import Shard, shard_file
 from manymaps.store.scan import shard_plans
-from manymaps.store.shards import read_spells, write_assignments, write_scores
+from manymaps.store.shards import read_changes, write_assignments, write_scores
 
 if TYPE_CHECKING:
-    from manymaps.orchestration.samplers import Sampler
+    from manymaps.study.setup import EnsembleSetup
 
 
 @dataclass(frozen=True)
@@ -42,49 +43,49 @@ class Segment:
 
     @staticmethod
     def after_shards(
-        sampler: "Sampler", chain: int, shards: list[Shard], most: int | None
+        sampler: "EnsembleSetup", chain: int, shards: list[Shard], most: int | None
     ) -> "Segment":
         start = None if (plan := sampler.start(chain)) is None else Checkpoint(plan)
         key, steps = sampler.ensemble.key(chain), sampler.ensemble.settings.steps
         return Segment(key, chain, shards[-1] if shards else start, steps, most)
 
     @staticmethod
-    def of(sampler: "Sampler", shards: list[Shard], shard: Shard) -> "Segment":
+    def of(sampler: "EnsembleSetup", shards: list[Shard], shard: Shard) -> "Segment":
         """The segment that gave one of a chain's shards."""
         earlier = [each for each in shards if each.last_step < shard.first_step]
         steps = shard.last_step - shard.first_step + 1
         return Segment.after_shards(sampler, shard.chain, earlier, steps)
 
-    def checkpoint(self, graph: Graph, law: Law, folder: Folder) -> Checkpoint:
+    def checkpoint(self, graph: Graph, law: ChainSpec, folder: Folder) -> Checkpoint:
         if self.after is None:
             return Checkpoint(law.random_start(graph, self.key))
         return checkpoint_after(folder, self.after) if isinstance(self.after, Shard) else self.after
 
 
 def run_segment(
-    graph: Graph, weights: Array, law: Law, scorer: Scorer, to: Destination, segment: Segment
+    graph: Graph, weights: Array, law: ChainSpec, scorer: Scorer, to: Destination, segment: Segment
 ) -> tuple[Checkpoint, Shard | None]:
     began, graph = time.thread_time(), law.weighted(graph, weights)
     at = segment.checkpoint(graph, law, to.folder)
-    end, spells, trees, rejections = law.advance(
+    end, changes, trees, rejections = law.advance(
         graph, segment.key, at, segment.steps, segment.most
     )
-    if spells is None:
+    if changes is None:
         return end, None
-    shard = store_shard(scorer, to, segment.chain, spells, end.stored, end.moves)
+    shard = store_shard(scorer, to, segment.chain, changes, end.stored, end.moves)
     seconds = round(time.thread_time() - began, 3)
     costs = {"trees": trees, "rejections": rejections, "cpu_seconds": seconds}
     return end, shard.model_copy(update=costs)
 
 
 def store_shard(
-    scorer: Scorer, to: Destination, chain: int, spells: Spells, last_step: int, moves: int
+    scorer: Scorer, to: Destination, chain: int, changes: Changes, last_step: int, moves: int
 ) -> Shard:
     """Write a stretch's assignments and scores. They count once a ledger lists the shard."""
-    first_step = int(spells.first_step[0])
+    first_step = int(changes.first_step[0])
     name = shard_file(chain, first_step, last_step)
-    data = write_assignments(to.folder / "assignments", name, spells)
-    _write_scores(scorer, to, name, spells, last_step)
+    data = write_assignments(to.folder / "assignments", name, changes)
+    _write_scores(scorer, to, name, changes, last_step)
     return Shard(
         chain=chain,
         first_step=first_step,
@@ -114,23 +115,23 @@ def check_hash(folder: Folder, shard: Shard) -> None:
 
 
 def replay(
-    graph: Graph, weights: Array, law: Law, folder: Folder, segment: Segment
-) -> tuple[Spells, int]:
+    graph: Graph, weights: Array, law: ChainSpec, folder: Folder, segment: Segment
+) -> tuple[Changes, int]:
     """A segment's plans, drawn and not stored, and their last step."""
-    graph, spells = law.weighted(graph, weights), None
+    graph, changes = law.weighted(graph, weights), None
     at = segment.checkpoint(graph, law, folder)
-    while spells is None:  # until burn-in ends
-        at, spells, *_ = law.advance(graph, segment.key, at, segment.steps, segment.most)
-    return spells, at.stored
+    while changes is None:  # until burn-in ends
+        at, changes, *_ = law.advance(graph, segment.key, at, segment.steps, segment.most)
+    return changes, at.stored
 
 
 def redraw(
-    graph: Graph, weights: Array, law: Law, to: Destination, segment: Segment, shard: Shard
+    graph: Graph, weights: Array, law: ChainSpec, to: Destination, segment: Segment, shard: Shard
 ) -> None:
     """Put a lost shard back, but only as the very bytes that were committed."""
-    spells, _ = replay(graph, weights, law, to.folder, segment)
+    changes, _ = replay(graph, weights, law, to.folder, segment)
     with tempfile.TemporaryDirectory() as scratch:
-        data = write_assignments(Folder.at(scratch), shard.file, spells)
+        data = write_assignments(folder_at(scratch), shard.file, changes)
     if sha256(data).hexdigest() != shard.sha256:
         raise StoreError(
             f"{to.folder}/assignments/{shard.file} cannot be drawn again byte for byte. Use the"
@@ -141,10 +142,10 @@ def redraw(
 
 def rescore(scorer: Scorer, to: Destination, shard: Shard) -> None:
     check_hash(to.folder, shard)
-    spells = read_spells(to.folder / "assignments", shard.file)
-    _write_scores(scorer, to, shard.file, spells, shard.last_step)
+    changes = read_changes(to.folder / "assignments", shard.file)
+    _write_scores(scorer, to, shard.file, changes, shard.last_step)
 
 
-def _write_scores(scorer: Scorer, to: Destination, name: str, spells: Spells, last: int) -> None:
-    for table, rows in scorer.score(spells, last, to.hulls, to.base).items():
+def _write_scores(scorer: Scorer, to: Destination, name: str, changes: Changes, last: int) -> None:
+    for table, rows in scorer.score(changes, last, to.hulls, to.base).items():
         write_scores(to.folder / to.scores / table, name, rows)

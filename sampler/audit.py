@@ -3,11 +3,11 @@
 import numpy as np
 
 from manymaps.jit import Array, frozen, kernel
-from manymaps.sampler.graph import Bounds, Graph
-from manymaps.sampler.partition import partition
-from manymaps.sampler.rules import Judge, Rules, make_judge, shortfall
-from manymaps.sampler.spells import Spells, one_plan
-from manymaps.sampler.sums import make_terms, spell_sums
+from manymaps.sampler.core.changes import Changes, one_plan
+from manymaps.sampler.core.graph import Bounds, Graph
+from manymaps.sampler.core.partition import partition
+from manymaps.sampler.core.rules import Rules, RuleState, rule_state, shortfall
+from manymaps.sampler.core.sums import make_terms, row_sums
 
 NOT_A_PARTITION = -1
 
@@ -37,33 +37,35 @@ class Audit:
             np.zeros((0, len(edges)), np.int64),
             np.zeros(self._units, np.int64),
         )
-        self._start = None if start is None else spell_sums(self._terms, one_plan(start))[:, 1]
+        self._start = None if start is None else row_sums(self._terms, one_plan(start))[:, 1]
 
-    def fault(self, spells: Spells, first_step: int, last_step: int) -> str | None:
+    def fault(self, changes: Changes, first_step: int, last_step: int) -> str | None:
         """What is wrong with the first plan found at fault, if any is."""
-        if not self._well_formed(spells, first_step, last_step):
+        if not self._well_formed(changes, first_step, last_step):
             return f"its rows are not plans of this state for steps {first_step:,} to {last_step:,}"
-        people, marks, *_, pieces = spell_sums(self._terms, spells).T
+        people, marks, *_, pieces = row_sums(self._terms, changes).T
         least, most = self._bounds
         wrong = {
             "is not contiguous": pieces != 1,
             "is too large or too small": (people < least) | (people > most),
         }
         if self._start is not None:
-            moved = marks != self._start[spells.district]
-            wrong["is frozen, and has changed"] = moved & self._rules.frozen[spells.district]
+            moved = marks != self._start[changes.district]
+            wrong["is frozen, and has changed"] = moved & self._rules.frozen[changes.district]
         for what, rows in wrong.items():
             for row in np.flatnonzero(rows)[:1]:
-                step, district = spells.first_step[row], self._labels[spells.district[row]]
+                step, district = changes.first_step[row], self._labels[changes.district[row]]
                 return f"at step {step:,}, district {district} {what}"
 
-        judge = make_judge(self._rules, partition(np.zeros(self._units), self._districts))
-        ruled = len(self._rules.measures)
+        ruled = rule_state(self._rules, partition(np.zeros(self._units), self._districts))
+        measures = len(self._rules.measures)
         step, rule = _first_breach(
-            judge,
-            frozen(spells.first_step, np.int64),
-            frozen(spells.district, np.uint16),
-            spell_sums(self._rules.terms, spells) if ruled else np.zeros((len(marks), 0), np.int64),
+            ruled,
+            frozen(changes.first_step, np.int64),
+            frozen(changes.district, np.uint16),
+            row_sums(self._rules.terms, changes)
+            if measures
+            else np.zeros((len(marks), 0), np.int64),
             marks.copy(),
             np.zeros(self._districts, np.int64),
             self._all_marks,
@@ -72,9 +74,9 @@ class Audit:
             return f"at step {step:,}, a unit is in no district, or in two"
         return f"at step {step:,}, the plan breaks the rule {self._names[rule]}" if step else None
 
-    def _well_formed(self, spells: Spells, first_step: int, last_step: int) -> bool:
+    def _well_formed(self, changes: Changes, first_step: int, last_step: int) -> bool:
         """Kernels do not check their indices."""
-        steps, district, offset, runs = spells
+        steps, district, offset, runs = changes
         sizes, opening = np.diff(offset), slice(self._districts)
         if not np.array_equal(district[opening], np.arange(self._districts)):
             return False
@@ -94,7 +96,13 @@ class Audit:
 
 @kernel
 def _first_breach(
-    judge: Judge, steps: Array, district: Array, sums: Array, marks: Array, held: Array, whole: int
+    ruled: RuleState,
+    steps: Array,
+    district: Array,
+    sums: Array,
+    marks: Array,
+    held: Array,
+    whole: int,
 ) -> tuple[int, int]:
     """The first step whose plan breaks a rule, and that rule; step 0 if none does."""
     total = 0
@@ -102,12 +110,12 @@ def _first_breach(
         total += marks[row] - held[district[row]]
         held[district[row]] = marks[row]
         for column in range(sums.shape[1]):
-            judge.sums[district[row], column] = sums[row, column]
+            ruled.sums[district[row], column] = sums[row, column]
         if row + 1 < len(steps) and steps[row + 1] == steps[row]:
             continue
         if total != whole:
             return steps[row], NOT_A_PARTITION
-        for rule in range(len(judge.rules.measures)):
-            if shortfall(judge, rule) > 0:
+        for rule in range(len(ruled.rules.measures)):
+            if shortfall(ruled, rule) > 0:
                 return steps[row], rule
     return 0, 0

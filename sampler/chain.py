@@ -7,15 +7,23 @@ import numpy as np
 
 from manymaps.errors import InputError
 from manymaps.jit import Array, frozen
-from manymaps.sampler.clock import NEVER, Clock, start_clock
-from manymaps.sampler.frozen import Frozen
-from manymaps.sampler.graph import Graph
-from manymaps.sampler.partition import Partition, partition
-from manymaps.sampler.recom import ReCom
-from manymaps.sampler.reversible import Reversible
-from manymaps.sampler.rules import REASONS, STEER, Judge, Rules, make_judge, measure, shortfall
-from manymaps.sampler.spells import Log, Spells, close, empty_log
-from manymaps.sampler.streams import stream_key
+from manymaps.sampler.core.budget import NEVER, Budget, new_budget
+from manymaps.sampler.core.changes import ChangeLog, Changes, close, empty_log
+from manymaps.sampler.core.frozen import Frozen
+from manymaps.sampler.core.graph import Graph
+from manymaps.sampler.core.partition import Partition, partition
+from manymaps.sampler.core.rules import (
+    REASONS,
+    STEER,
+    Rules,
+    RuleState,
+    measure,
+    rule_state,
+    shortfall,
+)
+from manymaps.sampler.core.streams import stream_key
+from manymaps.sampler.methods.recom import ReCom
+from manymaps.sampler.methods.reversible.method import Reversible
 
 # A stretch ends after about a second's work, or when its log is full. Neither changes a plan.
 EFFORT = 60_000_000
@@ -32,9 +40,15 @@ class Method(Protocol):
     ) -> Array: ...
 
     def run(
-        self, graph: Graph, plan: Partition, judge: Judge, stream: Any, clock: Clock, log: Log
+        self,
+        graph: Graph,
+        plan: Partition,
+        ruled: RuleState,
+        stream: Any,
+        budget: Budget,
+        log: ChangeLog,
     ) -> None:
-        """Take steps until the clock pauses."""
+        """Take steps until the budget pauses."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +64,13 @@ class Checkpoint:
 
 class Stretch(NamedTuple):
     checkpoint: Checkpoint
-    spells: Spells | None  # None during burn-in
+    changes: Changes | None  # None during burn-in
     trees: int
     rejections: dict[str, int]  # by reason, after burn-in
 
 
 @dataclass(frozen=True)
-class Law:
+class ChainSpec:
     """What an ensemble's chains have in common. With a graph and a key, it decides their plans."""
 
     method: Method
@@ -72,23 +86,29 @@ class Law:
         return graph.weighted(weights)
 
     def run(
-        self, graph: Graph, at: Checkpoint, stream: Any, clock: Clock, rows: int = 0, runs: int = 0
-    ) -> tuple[Partition, Judge, Log]:
+        self,
+        graph: Graph,
+        at: Checkpoint,
+        stream: Any,
+        budget: Budget,
+        rows: int = 0,
+        runs: int = 0,
+    ) -> tuple[Partition, RuleState, ChangeLog]:
         districts = len(self.rules.frozen)
         plan = partition(at.assignment, districts)
-        judge = make_judge(
+        ruled = rule_state(
             self.rules, plan, None if at.best is None else partition(at.best, districts)
         )
         log = empty_log(len(at.assignment), districts, rows, runs)
-        self.method.run(graph, plan, judge, stream, clock, log)
-        return plan, judge, log
+        self.method.run(graph, plan, ruled, stream, budget, log)
+        return plan, ruled, log
 
     def broken_rules(self, assignment: Array) -> list[str]:
-        judge = make_judge(self.rules, partition(assignment, len(self.rules.frozen)))
+        ruled = rule_state(self.rules, partition(assignment, len(self.rules.frozen)))
         return [
-            f"{name} (the plan has {measure(judge, index)[0]:.4g})"
+            f"{name} (the plan has {measure(ruled, index)[0]:.4g})"
             for index, name in enumerate(self.rule_names)
-            if shortfall(judge, index) > 0
+            if shortfall(ruled, index) > 0
         ]
 
     def random_start(self, graph: Graph, key: int) -> Array:
@@ -100,16 +120,16 @@ class Law:
         rules = self.rules._replace(
             purpose=STEER, burst=STEERING_BURST, accept_worse=1.0, retry=True
         )
-        steering, step, effort = Law(method, rules, self.rule_names), 0, STEERING_EFFORT
+        steering, step, effort = ChainSpec(method, rules, self.rule_names), 0, STEERING_EFFORT
         while broken := self.broken_rules(plan):
             if effort <= 0:
                 raise InputError(
                     f"{step:,} steps did not steer a random plan to keep {'; '.join(broken)}.",
                     "Loosen the rule, or name a plan that keeps it as `start`.",
                 )
-            clock = start_clock(step, step + 100 * STEERING_BURST, 0, effort)
-            plan = steering.run(graph, Checkpoint(plan), stream_key(key, "steer"), clock)[1].best
-            step, effort = int(clock.step), int(clock.effort) - 100_000
+            budget = new_budget(step, step + 100 * STEERING_BURST, 0, effort)
+            plan = steering.run(graph, Checkpoint(plan), stream_key(key, "steer"), budget)[1].best
+            step, effort = int(budget.step), int(budget.effort) - 100_000
         return plan
 
     def advance(
@@ -117,39 +137,39 @@ class Law:
     ) -> Stretch:
         """Run on towards `steps` stored steps, storing at most `most` of them in this stretch."""
         effort = EFFORT
-        if (clock := self.burn_in_clock(at)) is not None:
-            plan, judge, _ = self.run(graph, at, stream_key(key, "burn-in"), clock)
-            at = Checkpoint(plan.district, 0, at.moves + int(clock.moves), int(clock.step))
-            effort = int(clock.effort)
-            if self.burn_in_clock(at) is not None:
+        if (budget := self.burn_in_budget(at)) is not None:
+            plan, ruled, _ = self.run(graph, at, stream_key(key, "burn-in"), budget)
+            at = Checkpoint(plan.district, 0, at.moves + int(budget.moves), int(budget.step))
+            effort = int(budget.effort)
+            if self.burn_in_budget(at) is not None:
                 self._refuse_frozen(at, finished=False)
                 return Stretch(at, None, 0, {})
 
         stop = steps if most is None else min(steps, at.stored + most)
-        clock = start_clock(at.stored * self.thin, stop * self.thin, self.thin, effort)
-        plan, judge, log = self.run(graph, at, stream_key(key, "steps"), clock, LOG_ROWS, LOG_RUNS)
-        stored = int(clock.step) // self.thin
-        at = Checkpoint(plan.district, stored, at.moves + int(clock.moves), at.burned)
+        budget = new_budget(at.stored * self.thin, stop * self.thin, self.thin, effort)
+        plan, ruled, log = self.run(graph, at, stream_key(key, "steps"), budget, LOG_ROWS, LOG_RUNS)
+        stored = int(budget.step) // self.thin
+        at = Checkpoint(plan.district, stored, at.moves + int(budget.moves), at.burned)
         self._refuse_frozen(at, finished=stored == steps)
-        counts = zip([*REASONS, *self.rule_names], judge.rejections.tolist(), strict=True)
-        return Stretch(at, close(log), int(clock.trees), {why: n for why, n in counts if n})
+        counts = zip([*REASONS, *self.rule_names], ruled.rejections.tolist(), strict=True)
+        return Stretch(at, close(log), int(budget.trees), {why: n for why, n in counts if n})
 
-    def burn_in_clock(self, at: Checkpoint) -> Clock | None:
+    def burn_in_budget(self, at: Checkpoint) -> Budget | None:
         """None once burn-in is over. Reversible ReCom seldom moves, so it counts moves."""
         by_moves = isinstance(self.method, Reversible)
         if at.stored or (at.moves if by_moves else at.burned) >= self.burn_in:
             return None
         if by_moves:
-            return start_clock(at.burned, NEVER, 0, EFFORT, self.burn_in - at.moves)
-        return start_clock(at.burned, self.burn_in, 0, EFFORT)
+            return new_budget(at.burned, NEVER, 0, EFFORT, self.burn_in - at.moves)
+        return new_budget(at.burned, self.burn_in, 0, EFFORT)
 
     def search(
         self, graph: Graph, key: int, at: Checkpoint, steps: int
     ) -> tuple[Checkpoint, float]:
         """Run a search on towards `steps`. Also gives the merit of its best plan."""
-        clock = start_clock(at.stored, steps, 0, EFFORT)
-        plan, judge, _ = self.run(graph, at, stream_key(key, "steps"), clock)
-        return Checkpoint(plan.district, int(clock.step), best=judge.best), float(judge.merit[1])
+        budget = new_budget(at.stored, steps, 0, EFFORT)
+        plan, ruled, _ = self.run(graph, at, stream_key(key, "steps"), budget)
+        return Checkpoint(plan.district, int(budget.step), best=ruled.best), float(ruled.merit[1])
 
     def _refuse_frozen(self, at: Checkpoint, finished: bool) -> None:
         taken = at.burned + at.stored * self.thin

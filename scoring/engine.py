@@ -10,7 +10,6 @@ import duckdb
 import pyarrow as pa
 
 SQL = Path(__file__).parent / "sql"
-SUMMING = ("sums.py", "graph.py", "base.py", "partition.py", "spells.py")  # in `sampler`
 _local = threading.local()
 
 
@@ -34,7 +33,7 @@ def definitions_digest() -> str:
     """
     scoring = Path(__file__).resolve().parent
     sources = [path for path in scoring.rglob("*") if path.suffix in (".py", ".sql")]
-    sources += [scoring.with_name("sampler") / name for name in SUMMING]
+    sources += (scoring.with_name("sampler") / "core").glob("*.py")  # where districts are summed
     texts = sorted(path.read_text(encoding="utf-8") for path in sources)
     return hashlib.sha256("".join(texts).encode()).hexdigest()
 

@@ -1,4 +1,4 @@
-"""Spells become the rows of `districts`, `plans` and `outcomes`. Named plans take the same path."""
+"""Changes become the rows of `districts`, `plans` and `outcomes`. Named plans take the same path."""
 
 import re
 from collections.abc import Callable
@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from manymaps.errors import InputError
 from manymaps.jit import Array
-from manymaps.sampler.base import in_units
-from manymaps.sampler.graph import fixed_point
-from manymaps.sampler.spells import Spells, one_plan
-from manymaps.sampler.sums import COUNTY_SUMS, Terms, make_terms, spell_sums
+from manymaps.sampler.core.changes import Changes, one_plan
+from manymaps.sampler.core.contraction import in_units
+from manymaps.sampler.core.graph import fixed_point
+from manymaps.sampler.core.sums import COUNTY_SUMS, Terms, make_terms, row_sums
 from manymaps.scoring.engine import definition, evaluate
-from manymaps.scoring.hulls import Hulls, spell_hulls, unit_hulls
+from manymaps.scoring.kernels.hulls import Hulls, row_hulls, unit_hulls
+from manymaps.scoring.kernels.over_districts import SHARE_FIELDS, PlanRows, plan_rows
 from manymaps.scoring.measures import edges_table, nullable, units_table
-from manymaps.scoring.over_districts import SHARE_FIELDS, Changes, changes
 
 if TYPE_CHECKING:  # workers would spend half a second importing the readers
     from manymaps.geography.plans import NamedPlan
@@ -47,30 +47,30 @@ class Scorer:
     hulls: Hulls | None
 
     def score(
-        self, spells: Spells, last_step: int, hulls: bool = False, base: Array | None = None
+        self, changes: Changes, last_step: int, hulls: bool = False, base: Array | None = None
     ) -> dict[str, pa.Table]:
         """Each table has a row for each change, which holds from `first_step` on.
 
-        With `base`, the spells are of House districts, and it gives each unit's.
+        With `base`, the changes are of House districts, and it gives each unit's.
         """
-        shapes, row = (spells, slice(None)) if base is None else in_units(spells, base)
-        by_column = np.ascontiguousarray(spell_sums(self.terms, shapes).T[:, row])
-        absent = pa.nulls(len(spells.district), pa.float64())
+        shapes, row = (changes, slice(None)) if base is None else in_units(changes, base)
+        by_column = np.ascontiguousarray(row_sums(self.terms, shapes).T[:, row])
+        absent = pa.nulls(len(changes.district), pa.float64())
         sums = {name: c.read(by_column) if c else absent for name, c in self.sums.items()}
-        outline = spell_hulls(self.hulls, shapes)[:, row] if hulls and self.hulls else [absent] * 2
+        outline = row_hulls(self.hulls, shapes)[:, row] if hulls and self.hulls else [absent] * 2
         sums["hull_area"], sums["enclosing_radius"] = outline
         tallies = {name: column.read(by_column) for name, column in self.tallies.items()}
 
-        plans = changes(spells.first_step, spells.district)
+        plans = plan_rows(changes.first_step, changes.district)
         count = int(plans.stop[0])
-        first_step = spells.first_step[plans.stop - 1]
+        first_step = changes.first_step[plans.stop - 1]
         steps = {"first_step": first_step, "last_step": np.r_[first_step[1:] - 1, last_step]}
         measured = pa.table(sums)
         districts = evaluate("districts", {"sums": measured})
         totals = _over_districts("plans", plans, _columns(measured) | _columns(districts))
         counties = len(self.terms.counties.size)
         scores = evaluate("plans", {"over_districts": totals}, districts=count, counties=counties)
-        keys = {"first_step": spells.first_step, "district": spells.district.astype(np.int32) + 1}
+        keys = {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
         shown = {name: values for name, values in tallies.items() if name.lower() != "population"}
         tables = {
             "districts": pa.table(keys | _columns(districts) | shown),
@@ -90,8 +90,8 @@ class Scorer:
         """Whether the first party wins each of these groups of House districts."""
         runs = np.stack([groups, groups + 1], axis=-1).ravel()
         unused, offset = groups[:, 0], np.arange(len(groups) + 1) * 2 * groups.shape[1]
-        shapes, row = in_units(Spells(unused, unused, offset, runs), base)
-        sums = spell_sums(self.terms, shapes).T[:, row]
+        shapes, row = in_units(Changes(unused, unused, offset, runs), base)
+        sums = row_sums(self.terms, shapes).T[:, row]
         votes = (self.tallies[column].read(sums) for column in self.elections[election].values())
         return _contests(*votes)["won"].to_numpy()
 
@@ -111,7 +111,7 @@ def _contests(ours: Array, theirs: Array) -> pa.Table:
     return evaluate("contests", {"returns": pa.table({"ours": ours, "theirs": theirs})})
 
 
-def _outcomes(plans: Changes, ours: Array, theirs: Array) -> pa.Table:
+def _outcomes(plans: PlanRows, ours: Array, theirs: Array) -> pa.Table:
     contests = _contests(ours, theirs)
     totals = _over_districts("outcomes", plans, _columns(contests))
     shares = [nullable(each) for each in plans.shares(contests["share"].to_numpy())]
@@ -123,7 +123,7 @@ def _columns(table: pa.Table) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _over_districts(name: str, plans: Changes, columns: dict[str, Any]) -> pa.Table:
+def _over_districts(name: str, plans: PlanRows, columns: dict[str, Any]) -> pa.Table:
     """The `total.x`, `largest.x` and `smallest.x` that `sql/NAME.sql` mentions."""
 
     def reduced(reduce: Callable[[Array], Array], column: Any) -> pa.Array:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from manymaps.scoring.engine import identifier, literal
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
 from manymaps.store.records import (
     EnsembleRecord,
     Ledger,
@@ -18,7 +18,7 @@ from manymaps.store.records import (
     read_ledger,
     refuse_stale_scores,
 )
-from manymaps.store.scan import AssignmentScan, Span, StepScan
+from manymaps.store.scan import AssignmentScan, StepRange, StepScan
 from manymaps.store.shards import read_base
 
 Part = tuple[dict[str, str], Any]  # constant columns, and an Arrow table or dataset
@@ -72,13 +72,13 @@ class Views:
     def scan(self, record: EnsembleRecord, table: str, every: int = 1) -> StepScan:
         """One ensemble's rows of a view."""
         ledger, settings = self.ledgers[record.name], record.settings
-        spans = [Span(s.chain, s.first_step, s.last_step, s.file) for s in ledger.shards()]
+        parts = [StepRange(s.chain, s.first_step, s.last_step, s.file) for s in ledger.shards()]
         folder = self.out / record.folder
         if table == "assignments":
             units = self.unit_ids(settings["state"])
             node = read_base(self.out, record)
             node = np.arange(len(units)) if node is None else node
-            return AssignmentScan(folder / table, spans, units, node, every)
+            return AssignmentScan(folder / table, parts, units, node, every)
         folder = folder / ledger.scores / table
         if table not in ledger.columns:
             return StepScan(folder, [], NO_OUTCOMES, "election", 1)
@@ -87,7 +87,7 @@ class Views:
             "districts": ("district", settings["districts"]),
             "outcomes": ("election", len(ledger.elections)),
         }[table]
-        return StepScan(folder, spans, ledger.columns[table], slot, width, every)
+        return StepScan(folder, parts, ledger.columns[table], slot, width, every)
 
     def unit_ids(self, state: str) -> pa.Array:
         if state not in self._unit_ids:
@@ -132,8 +132,8 @@ class Views:
                 folder = self.out / plan.folder
                 if table == "assignments":
                     units = self.unit_ids(state)
-                    span = Span(0, 1, 1, "assignments.parquet")
-                    scan = AssignmentScan(folder, [span], units, np.arange(len(units)))
+                    part = StepRange(0, 1, 1, "assignments.parquet")
+                    scan = AssignmentScan(folder, [part], units, np.arange(len(units)))
                     rows = scan.scanner(["unit", "district"]).to_reader().read_all()
                     labels = folder.read_table("districts.parquet", ["label"])["label"]
                     rows = rows.append_column("label", labels.take(rows["district"].to_numpy() - 1))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from manymaps.errors import InputError, StoreError, suggestion
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
 
 FORMAT = 2
 MANIFEST, LEDGER = "manifest.json", "ledger.json"

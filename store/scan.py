@@ -15,7 +15,7 @@ import pyarrow.dataset as ds
 from numpy.typing import NDArray
 from pyarrow import fs
 
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
 from manymaps.store.shards import run_bounds
 
 BLOCK_ROWS = 400_000
@@ -23,7 +23,7 @@ KEYS = pa.schema({"chain": pa.int32(), "step": pa.int64()})
 Array = NDArray[Any]
 
 
-class Span(NamedTuple):
+class StepRange(NamedTuple):
     chain: int
     first_step: int
     last_step: int
@@ -39,15 +39,15 @@ class StepScan(ds.Dataset):
     def __init__(
         self,
         folder: Folder,
-        spans: Sequence[Span],
+        parts: Sequence[StepRange],
         columns: dict[str, str],
         slot: str | None,
         width: int,
         every: int = 1,
     ) -> None:
-        self._folder, self._spans, self._slot = folder, spans, slot
+        self._folder, self._parts, self._slot = folder, parts, slot
         self._width, self._every = width, every  # width: rows per step
-        stored = {name: kind for name, kind in columns.items() if name not in _SPELL_COLUMNS}
+        stored = {name: kind for name, kind in columns.items() if name not in _STEP_COLUMNS}
         self._schema = pa.schema([*KEYS, *stored.items()])
 
     @property
@@ -65,28 +65,28 @@ class StepScan(ds.Dataset):
         needed = [name for name in self._schema.names if name in {*schema.names, *tested}]
         prune = condition if set(tested) & set(KEYS.names) else None
         size = max(1, BLOCK_ROWS // self._width) * self._every
-        for span in _matching(self._spans, prune, self._schema):
-            make_rows = self._open(span, needed)
-            first = -(-span.first_step // self._every) * self._every
+        for part in _matching(self._parts, prune, self._schema):
+            make_rows = self._open(part, needed)
+            first = -(-part.first_step // self._every) * self._every
             blocks = [
-                span._replace(first_step=step, last_step=min(step + size - 1, span.last_step))
-                for step in range(first, span.last_step + 1, size)
+                part._replace(first_step=step, last_step=min(step + size - 1, part.last_step))
+                for step in range(first, part.last_step + 1, size)
             ]
             for block in _matching(blocks, prune, self._schema):
                 steps = np.arange(block.first_step, block.last_step + 1, self._every)
                 rows = make_rows(steps)
                 if "chain" in needed:
-                    rows["chain"] = np.full(len(steps) * self._width, span.chain, np.int32)
+                    rows["chain"] = np.full(len(steps) * self._width, part.chain, np.int32)
                 if "step" in needed:
                     rows["step"] = np.repeat(steps, self._width)
                 table = pa.table(rows)
                 table = table if condition is None else table.filter(condition)
                 yield from table.select(schema.names).cast(schema).to_batches()
 
-    def _open(self, span: Span, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+    def _open(self, part: StepRange, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
         values = [name for name in needed if name not in KEYS.names]
         keys = ["first_step"] if self._slot is None else ["first_step", self._slot]
-        table = self._folder.read_table(span.file, list(dict.fromkeys(keys + values)))
+        table = self._folder.read_table(part.file, list(dict.fromkeys(keys + values)))
         table = table.combine_chunks()
         holding = _holding(table, self._slot)
 
@@ -101,15 +101,20 @@ class AssignmentScan(StepScan):
     """A row for every step and unit. `node` gives each unit's position in the stored order."""
 
     def __init__(
-        self, folder: Folder, spans: Sequence[Span], units: pa.Array, node: Array, every: int = 1
+        self,
+        folder: Folder,
+        parts: Sequence[StepRange],
+        units: pa.Array,
+        node: Array,
+        every: int = 1,
     ) -> None:
-        super().__init__(folder, spans, {}, "district", len(units), every)
+        super().__init__(folder, parts, {}, "district", len(units), every)
         self._units, self._node = units, node
         unit = pa.dictionary(pa.int32(), pa.string())
         self._schema = pa.schema([*KEYS, ("unit", unit), ("district", pa.int32())])
 
-    def _open(self, span: Span, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
-        plans = shard_plans(self._folder, span.file)
+    def _open(self, part: StepRange, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+        plans = shard_plans(self._folder, part.file)
         position = np.arange(len(self._units), dtype=np.int32)
 
         def make_rows(steps: Array) -> dict[str, Any]:
@@ -137,7 +142,7 @@ def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
     return plans
 
 
-_SPELL_COLUMNS = ("first_step", "last_step")
+_STEP_COLUMNS = ("first_step", "last_step")
 
 
 def _holding(table: pa.Table, slot_column: str | None) -> Callable[[Array], Array]:
@@ -170,19 +175,19 @@ def _tested_columns(schema: pa.Schema, condition: Any) -> list[str]:
     return tested
 
 
-def _matching(spans: Sequence[Span], condition: Any, schema: pa.Schema) -> Sequence[Span]:
-    """The spans whose chain and steps do not rule out the filter. No file is opened."""
-    if condition is None or not spans:
-        return spans
+def _matching(parts: Sequence[StepRange], condition: Any, schema: pa.Schema) -> Sequence[StepRange]:
+    """The parts whose chain and steps do not rule out the filter. No file is opened."""
+    if condition is None or not parts:
+        return parts
     chain, step = pc.field("chain"), pc.field("step")
     guarantees = [
-        (chain == pa.scalar(span.chain, pa.int32()))
-        & (step >= pa.scalar(span.first_step, pa.int64()))
-        & (step <= pa.scalar(span.last_step, pa.int64()))
-        for span in spans
+        (chain == pa.scalar(part.chain, pa.int32()))
+        & (step >= pa.scalar(part.first_step, pa.int64()))
+        & (step <= pa.scalar(part.last_step, pa.int64()))
+        for part in parts
     ]
-    names = [str(i) for i in range(len(spans))]
+    names = [str(i) for i in range(len(parts))]
     index = ds.FileSystemDataset.from_paths(
         names, schema, ds.ParquetFileFormat(), fs.LocalFileSystem(), guarantees
     )
-    return [spans[int(fragment.path)] for fragment in index.get_fragments(condition)]
+    return [parts[int(fragment.path)] for fragment in index.get_fragments(condition)]

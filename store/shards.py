@@ -6,27 +6,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
 from manymaps.store.records import EnsembleRecord
 
 if TYPE_CHECKING:
-    from manymaps.sampler.spells import Spells
+    from manymaps.sampler.core.changes import Changes
 
 
-def write_assignments(folder: Folder, name: str, spells: "Spells") -> pa.Buffer:
+def write_assignments(folder: Folder, name: str, changes: "Changes") -> pa.Buffer:
     """A district is stored as lengths, which alternately skip and take units.
 
     They are small numbers, so split into byte planes they compress to about a byte each.
     """
-    lengths = np.empty_like(spells.runs)
-    np.subtract(spells.runs[1:], spells.runs[:-1], out=lengths[1:])
-    lengths[spells.offset[:-1]] = spells.runs[spells.offset[:-1]]
+    lengths = np.empty_like(changes.runs)
+    np.subtract(changes.runs[1:], changes.runs[:-1], out=lengths[1:])
+    lengths[changes.offset[:-1]] = changes.runs[changes.offset[:-1]]
     kind = pa.list_(pa.field("element", pa.int32(), nullable=False))
     table = pa.table(
         {
-            "first_step": spells.first_step,
-            "district": spells.district.astype(np.int32) + 1,
-            "lengths": pa.ListArray.from_arrays(spells.offset, lengths, kind),
+            "first_step": changes.first_step,
+            "district": changes.district.astype(np.int32) + 1,
+            "lengths": pa.ListArray.from_arrays(changes.offset, lengths, kind),
         }
     )
     encodings = {"first_step": "DELTA_BINARY_PACKED", "lengths.list.element": "BYTE_STREAM_SPLIT"}
@@ -49,13 +49,13 @@ def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
     return offset, np.cumsum(runs, out=runs)
 
 
-def read_spells(folder: Folder, name: str) -> "Spells":
-    from manymaps.sampler.spells import Spells
+def read_changes(folder: Folder, name: str) -> "Changes":
+    from manymaps.sampler.core.changes import Changes
 
     table = folder.read_table(name)
     offset, runs = run_bounds(table["lengths"].combine_chunks())
     district = (table["district"].to_numpy() - 1).astype(np.uint16)
-    return Spells(table["first_step"].to_numpy(), district, offset, runs)
+    return Changes(table["first_step"].to_numpy(), district, offset, runs)
 
 
 WEIGHTS, BASE = "weights.parquet", "base.parquet"

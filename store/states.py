@@ -10,7 +10,7 @@ from manymaps.geography.graph import DualGraph
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
 from manymaps.jit import Array
-from manymaps.store.folder import Folder
+from manymaps.store.backends.folder import Folder
 from manymaps.store.records import StateRecord
 from manymaps.store.scan import shard_plans
 

@@ -12,12 +12,12 @@ from helpers import graph_study, grid, run, sampled_plans
 from oracles import canonical, connected_plans, follows, same_law
 
 from manymaps import InputError
-from manymaps.sampler.graph import kernel_graph
-from manymaps.sampler.partition import partition
-from manymaps.sampler.region import empty_region, merge
-from manymaps.sampler.streams import stream_key
-from manymaps.sampler.trees import empty_tree
-from manymaps.sampler.wilson import empty_walk, lay_out, walk_tree
+from manymaps.sampler.core.graph import kernel_graph
+from manymaps.sampler.core.merged_pair import empty_merged_pair, merge
+from manymaps.sampler.core.partition import partition
+from manymaps.sampler.core.streams import stream_key
+from manymaps.sampler.trees.kruskal import empty_tree
+from manymaps.sampler.trees.wilson import empty_walk, lay_out, walk_tree
 
 AGREE, DIFFER = 1e-3, 1e-9
 
@@ -34,13 +34,13 @@ def cut_edges(graph, plan):
 def test_wilsons_trees_follow_the_product_of_their_weights(weights):
     edges = [(0, 1), (0, 2), (0, 4), (1, 2), (1, 3), (2, 3), (3, 4)]
     graph = kernel_graph(np.ones(5), np.array(edges)).weighted(np.array(weights, float))
-    region, tree, walk = empty_region(graph), empty_tree(graph), empty_walk(graph)
-    merge(graph, partition(np.array([0, 0, 0, 1, 1]), 2), 0, 1, region)
+    merged, tree, walk = empty_merged_pair(graph), empty_tree(graph), empty_walk(graph)
+    merge(graph, partition(np.array([0, 0, 0, 1, 1]), 2), 0, 1, merged)
     weighted = len(set(weights)) > 1
-    lay_out(region, walk, weighted)
+    lay_out(merged, walk, weighted)
     sample = []
     for i in range(20_000):
-        walk_tree(region, walk, stream_key(i), weighted, tree)
+        walk_tree(merged, walk, stream_key(i), weighted, tree)
         sample.append(frozenset(tree.edges[:4].tolist()))
     every = [
         frozenset(edges.index(tuple(sorted(edge))) for edge in each.edges)

@@ -5,7 +5,7 @@ import shapely
 from helpers import cli, run, write_study
 
 from manymaps import InputError
-from manymaps.orchestration.check import check
+from manymaps.api.check import check
 
 
 @pytest.fixture

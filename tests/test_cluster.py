@@ -22,9 +22,9 @@ from servers import (
 
 import manymaps
 from manymaps import InputError, StoreError
-from manymaps.store import lease
-from manymaps.store.folder import Folder
-from manymaps.store.lock import has_writer, writer_lock
+from manymaps.store.backends import lease
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.backends.lock import has_writer, writer_lock
 
 DELETES = "DELETE", "POST"
 
@@ -56,7 +56,7 @@ def test_every_command_works_on_s3(s3, study, tmp_path, monkeypatch, caplog):
     assert len(results.compare("enacted")) and len(results.diagnose())
     assert results.report() == f"{out}/report.html"
 
-    folder = Folder.at(out)
+    folder = folder_at(out)
     assert folder.names() == ["ensembles", "manifest.json", "report.html", "states"]
     stored = folder.sizes()
     assert len({name.split("/")[2] for name in stored if "/scores-" in name}) == 1
@@ -85,7 +85,7 @@ def test_wrong_buckets_say_why_and_quote_no_key(s3):
 
 
 def test_a_cut_download_is_tried_again(s3):
-    out, data = Folder.at(s3()), os.urandom(10_000)
+    out, data = folder_at(s3()), os.urandom(10_000)
     out.write("file", data)
     cuts = ["cut", "cut"]
     with faulty_s3(lambda _: cuts.pop() if cuts else None):
@@ -97,7 +97,7 @@ def test_a_cut_download_is_tried_again(s3):
 
 
 def test_a_denied_delete_is_reported(s3, caplog):
-    out = Folder.at(s3())
+    out = folder_at(s3())
     out.write("folder/file", b"")
     with faulty_s3(lambda request: "AccessDenied" if request.command in DELETES else None):
         with pytest.raises(StoreError, match="s3:DeleteObject"):
@@ -111,7 +111,7 @@ def test_a_server_that_refuses_checksum_headers_works(s3):
     def fault(request):
         return "InvalidArgument" if "checksum" in " ".join(request.headers).lower() else None
 
-    out = Folder.at(s3())
+    out = folder_at(s3())
     with faulty_s3(fault), writer_lock(out):
         out.write("folder/file", b"data")
         assert out.read("folder/file") == b"data"
@@ -120,7 +120,7 @@ def test_a_server_that_refuses_checksum_headers_works(s3):
 
 
 def test_a_lease_refuses_a_second_writer_and_fences_out_a_lapsed_one(s3, monkeypatch):
-    out = Folder.at(s3())
+    out = folder_at(s3())
     with writer_lock(out):
         assert has_writer(out)
         with pytest.raises(InputError, match="another run is writing"), writer_lock(out):
@@ -139,7 +139,7 @@ def test_a_lease_refuses_a_second_writer_and_fences_out_a_lapsed_one(s3, monkeyp
 
 
 def plans_in(out):
-    return Folder.at(out).has("manifest.json") and manymaps.status(out)["plans"].sum()
+    return folder_at(out).has("manifest.json") and manymaps.status(out)["plans"].sum()
 
 
 @pytest.mark.long  # waits out a real lease
@@ -185,9 +185,7 @@ def test_submit_ships_the_inputs(s3, cluster, study, synthetic, tmp_path):
 @pytest.mark.long
 def test_large_inputs_go_by_way_of_s3_and_a_refusal_comes_back(s3, cluster, study, tmp_path):
     out, path = s3(), write_study(study, tmp_path / "study.toml")
-    script = (
-        "import manymaps.cli as c, manymaps.orchestration.submit as s; s.MOST_BYTES = 9; c.main()"
-    )
+    script = "import manymaps.cli as c, manymaps.api.submit as s; s.MOST_BYTES = 9; c.main()"
     command = [
         sys.executable,
         "-c",
@@ -200,7 +198,7 @@ def test_large_inputs_go_by_way_of_s3_and_a_refusal_comes_back(s3, cluster, stud
         cluster.jobs,
     ]
     subprocess.run(command, env=cluster.env, check=True)
-    assert len((Folder.at(out) / "inputs").names()) == 1 and plans_in(out) == 600
+    assert len((folder_at(out) / "inputs").names()) == 1 and plans_in(out) == 600
     study["ensembles"]["e"]["seed"] = 2
     write_study(study, path)
     done = subprocess.run(command, env=cluster.env, capture_output=True, text=True)

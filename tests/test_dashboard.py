@@ -5,7 +5,7 @@ from exhibits import HOSTILE, by_chain, hostile_study, small_study
 from matplotlib.image import imread
 from mlflow import MlflowClient
 
-from manymaps.orchestration.dashboard import metric_name
+from manymaps.orchestration.tracking.dashboard import metric_name
 
 
 def logged(results, ensemble):

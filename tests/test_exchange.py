@@ -9,8 +9,8 @@ from binary_ensemble import BenDecoder, encode_ben_to_xben
 from helpers import cli, fingerprint, run, write_study
 
 from manymaps import InputError
-from manymaps.orchestration.exporting import export
-from manymaps.orchestration.importing import import_plans
+from manymaps.api.exporting import export
+from manymaps.api.importing import import_plans
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_an_imported_ensemble_is_like_our_own(study, results, tmp_path, monkeypa
         if ending == "xben":
             encode_ben_to_xben(plain, file)
     monkeypatch.setattr("manymaps.sampler.chain.LOG_ROWS", 150)
-    monkeypatch.setattr("manymaps.store.formats.BATCH_CELLS", 40_000)
+    monkeypatch.setattr("manymaps.store.formats.ensemble_files.BATCH_CELLS", 40_000)
     imported = import_plans(study, files, tmp_path / "other", name="e")
     for view in ("assignments", "plans", "districts", "outcomes"):
         assert fingerprint(imported, view) == fingerprint(results, view)

@@ -8,7 +8,8 @@ from servers import fingerprints
 
 import manymaps
 from manymaps import InputError, RunError, StoreError
-from manymaps.orchestration import running, segments
+from manymaps.orchestration import ensemble_run as running
+from manymaps.orchestration import segments
 
 
 def files(out, pattern="ensembles/*/assignments/*/*"):
@@ -74,7 +75,7 @@ def test_changes_that_would_alter_plans_are_refused(study, synthetic, tmp_path, 
     refused("districts = 4, not 5", districts=5)
     refused(r"'1 \+ length', not 'length'", weights={"name": "mine", "sql": "length"})
     refused("the population differs", {"file": str(tmp_path / "other.parquet")})
-    monkeypatch.setattr("manymaps.orchestration.prepare.STREAM_VERSION", 10**6)
+    monkeypatch.setattr("manymaps.orchestration.reconcile.work.STREAM_VERSION", 10**6)
     refused("whose sampler draws other plans", steps=400)
     (out / "manifest.json").unlink()
     del before[out / "manifest.json"]
@@ -129,10 +130,10 @@ def test_max_steps_extends_until_convergence_or_the_limit(study, tmp_path, monke
     # Interrupted in the middle of an extension, it still stops where it would have.
     write = segments.write_assignments
 
-    def interrupting(folder, name, spells):
-        if spells.first_step[0] > 100:
+    def interrupting(folder, name, changes):
+        if changes.first_step[0] > 100:
             raise KeyboardInterrupt
-        return write(folder, name, spells)
+        return write(folder, name, changes)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(segments, "write_assignments", interrupting)

@@ -11,7 +11,7 @@ import pytest
 from helpers import run
 
 import manymaps
-from manymaps.sampler.streams import STREAM_VERSION
+from manymaps.sampler.core.streams import STREAM_VERSION
 
 VIEWS = (
     "plans districts outcomes assignments named_plans named_districts named_outcomes units edges"

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, SHARED, run
 
-from manymaps.orchestration.study import read_study
+from manymaps.study.reading import read_study
 
 
 def example(name):

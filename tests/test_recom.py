@@ -12,12 +12,12 @@ from oracles import kruskal, recom_step, same_law
 
 import manymaps
 from manymaps import InputError
-from manymaps.sampler.graph import Bounds, kernel_graph, population_bounds
-from manymaps.sampler.partition import partition
-from manymaps.sampler.region import empty_region, merge
-from manymaps.sampler.starts import random_plan
-from manymaps.sampler.streams import stream_key
-from manymaps.sampler.trees import draw_tree, empty_tree
+from manymaps.sampler.core.graph import Bounds, kernel_graph, population_bounds
+from manymaps.sampler.core.merged_pair import empty_merged_pair, merge
+from manymaps.sampler.core.partition import partition
+from manymaps.sampler.core.streams import stream_key
+from manymaps.sampler.trees.kruskal import draw_tree, empty_tree
+from manymaps.sampler.trees.starts import random_plan
 
 AGREE, DIFFER = 1e-3, 1e-9
 LENGTH = {"name": "length", "sql": "length"}
@@ -80,11 +80,11 @@ def test_steps_have_the_oracles_distribution_and_no_other(case):
 def test_trees_are_kruskals_even_where_weights_tie(weights):
     edges = [(0, 1), (0, 2), (1, 2), (1, 3), (2, 3)]
     graph = kernel_graph(np.ones(4), np.array(edges)).weighted(np.array(weights, float))
-    region, tree, rng = empty_region(graph), empty_tree(graph), random.Random(2)
-    merge(graph, partition(np.array([0, 0, 1, 1]), 2), 0, 1, region)
+    merged, tree, rng = empty_merged_pair(graph), empty_tree(graph), random.Random(2)
+    merge(graph, partition(np.array([0, 0, 1, 1]), 2), 0, 1, merged)
     ours, oracle = [], []
     for i in range(6000):
-        draw_tree(region, stream_key(i), tree, False)
+        draw_tree(merged, stream_key(i), tree, False)
         ours.append(frozenset(edges[edge] for edge in tree.edges[:3]))
         rank = lambda edge: (weights[edges.index(edge)] * rng.random(), rng.random())  # noqa: E731
         oracle.append(frozenset(kruskal(edges, rank)))

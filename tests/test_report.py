@@ -15,7 +15,7 @@ from helpers import cli, fingerprint, graph_study, grid, run
 
 import manymaps
 from manymaps.analysis import figures
-from manymaps.orchestration.dashboard import summarise
+from manymaps.orchestration.tracking.dashboard import summarise
 from manymaps.store.records import read_ledger, write_ledger
 
 # Frames the report, and says what the browser made of it.

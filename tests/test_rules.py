@@ -5,7 +5,7 @@ from helpers import fingerprint, graph_study, grid, run, sampled_plans
 from oracles import canonical
 
 from manymaps import InputError
-from manymaps.orchestration.chain import Chain
+from manymaps.api.chain import Chain
 
 BY_PLAN = "SELECT {} AS value FROM {} GROUP BY chain, step"
 OVER = {"tally": "minority", "of": "population", "over": 0.3, "at_least": 2}

@@ -4,7 +4,7 @@ from mlflow import MlflowClient
 
 import manymaps
 from manymaps import InputError, RunError
-from manymaps.orchestration import searches
+from manymaps.orchestration import search_run as searches
 
 GOLD_SEATS = {"score": "seats", "election": "E", "party": "gold"}
 OVER = {"score": "districts_over", "tally": "minority", "of": "population", "over": 0.2}

@@ -16,10 +16,10 @@ from helpers import COMMAND, cli, run, write_study
 from servers import committed, fingerprints, in_namespace, running, started, until
 
 import manymaps
-from manymaps.orchestration.pool import Call, drive
-from manymaps.orchestration.ray_pool import ray_pool
-from manymaps.store.folder import Folder
-from manymaps.store.lock import has_writer, writer_lock
+from manymaps.orchestration.executors.pool import Call, drive
+from manymaps.orchestration.executors.ray_pool import ray_pool
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.backends.lock import has_writer, writer_lock
 
 PLANS = 2 * 3000
 _undisturbed = []
@@ -30,10 +30,11 @@ def flock(*_):
     raise OSError(errno.ENOSYS, "no locks")
 
 fcntl.flock, socket.gethostname = flock, lambda: sys.argv[2]
-from manymaps.store.folder import Folder
-from manymaps.store.lock import writer_lock
+from manymaps.store.backends.folder import Folder
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.backends.lock import writer_lock
 
-with writer_lock(Folder.at(sys.argv[1])):
+with writer_lock(folder_at(sys.argv[1])):
     print(flush=True)
     input()
 """
@@ -123,7 +124,7 @@ def test_a_kill_on_a_disk_without_locks(tmp_path, monkeypatch, caplog, same_mach
     def flock(*_):
         raise OSError(errno.ENOSYS, "no locks")
 
-    out = Folder.at(tmp_path)
+    out = folder_at(tmp_path)
     with writer_lock(out):  # as if OUT was copied from a disk that has locks
         pass
     monkeypatch.setattr(fcntl, "flock", flock)
@@ -165,7 +166,7 @@ def test_a_full_disk(command, tmp_path):
 
 @pytest.mark.long
 def test_a_call_that_always_kills_its_worker_fails_alone(monkeypatch):
-    monkeypatch.setattr("manymaps.orchestration.ray_pool.DEATHS_PER_CALL", 2)
+    monkeypatch.setattr("manymaps.orchestration.executors.ray_pool.DEATHS_PER_CALL", 2)
     outcomes = []
 
     def task(*call):

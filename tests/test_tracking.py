@@ -25,9 +25,9 @@ from mlflow import MlflowClient
 from servers import SECRET, free_port, in_namespace, mlflow_server, ray_cluster
 
 import manymaps
-from manymaps.orchestration.dashboard import metric_name
-from manymaps.store.folder import Folder
-from manymaps.store.lock import writer_lock
+from manymaps.orchestration.tracking.dashboard import metric_name
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.backends.lock import writer_lock
 
 
 def runs_in(uri, experiment="manymaps"):
@@ -44,7 +44,7 @@ def test_each_ensemble_is_a_run_in_outs_own_store(study, tmp_path, monkeypatch):
     results = run(path, "o ut?%41")
     assert {each.name for each in tmp_path.iterdir()} == {"my study.toml", "o ut?%41"}
 
-    moved = Folder.at(Path("o ut?%41").rename("moved"))
+    moved = folder_at(Path("o ut?%41").rename("moved"))
     run(path, moved.root)
     client, runs = runs_in("sqlite:///" + str(tmp_path / "moved/mlflow.db"))
     assert set(runs) == {"e-standard", "e-county"}
@@ -399,7 +399,7 @@ def test_ui_shows_the_right_experiment_up_to_date(study, out):
 def test_ui_mends_the_store_unless_a_run_is_writing(study, out):
     run(study, out)
     HARMS["cut short"](out / "mlflow.db")
-    with writer_lock(Folder.at(out)), pytest.raises(manymaps.InputError, match="run has ended"):
+    with writer_lock(folder_at(out)), pytest.raises(manymaps.InputError, match="run has ended"):
         manymaps.ui(out, free_port()).kill()
     with manymaps.ui(out, free_port()) as server:
         server.kill()

@@ -51,7 +51,7 @@ def assert_not_converged_anywhere(results, reason):
 
 
 def test_a_chain_that_fails_takes_back_the_verdict_until_it_has_run(tmp_path, monkeypatch):
-    from manymaps.orchestration import running
+    from manymaps.orchestration import ensemble_run as running
 
     study, run_segment = grid_study(tmp_path), running.run_segment
     results = run(study, tmp_path / "out")
@@ -159,7 +159,7 @@ def test_a_copy_adds_nothing_to_distinct_chains(drawn, tmp_path):
 
 def test_copies_that_are_already_stored(drawn, tmp_path, monkeypatch):
     study, (a, b, *_) = drawn
-    monkeypatch.setattr("manymaps.orchestration.importing._distinct", lambda p, _: p, raising=False)
+    monkeypatch.setattr("manymaps.api.importing._distinct", lambda p, _: p, raising=False)
     results = imported(study, tmp_path, [a, b, a, b])
     assert "chain 2 is the same chain as chain 0" in results.verdict("e").reason
 

@@ -13,8 +13,8 @@ from servers import fingerprints
 
 import manymaps
 from manymaps import StoreError
-from manymaps.sampler.spells import one_plan
-from manymaps.store.folder import Folder
+from manymaps.sampler.core.changes import one_plan
+from manymaps.store.backends.locate import folder_at
 from manymaps.store.shards import write_assignments
 
 SHARD = "chain=1/0000000101-0000000200.parquet"
@@ -115,14 +115,14 @@ def test_forged_plans_are_found_though_their_hash_is_right(tmp_path):
     halves, other = plan("0011 0011 0011 0011"), plan("0000 0000 1111 1111")
     runs = np.r_[halves.runs[: halves.offset[1]], other.runs[other.offset[1] :]]
     overlapping = halves._replace(runs=runs, offset=np.array([*halves.offset[:2], len(runs)]))
-    for spells, message in [
+    for changes, message in [
         (plan("0110 0110 0110 0110"), "step 1, district 1 is not contiguous"),
         (plan("0111 0111 0111 0111"), "district 1 is too large or too small"),
         (plan("0000 0101 0101 1111"), "breaks the rule max_cut_edges = 6"),
         (overlapping, "a unit is in no district, or in two"),
         (halves._replace(runs=halves.runs + 10**6), "not plans of this state"),
     ]:
-        data = write_assignments(Folder.at(path.parent), path.name, spells)
+        data = write_assignments(folder_at(path.parent), path.name, changes)
         entry = {"sha256": sha256(data).hexdigest(), "bytes": len(data)}
         edit_json(path.parents[2] / "ledger.json", lambda d, e=entry: d["chains"][0][0].update(e))
         with pytest.raises(StoreError, match=message):

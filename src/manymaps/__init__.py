@@ -12,19 +12,19 @@ from manymaps.errors import InputError, RunError, StoreError
 
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
+    from manymaps.api.chain import Chain
+    from manymaps.api.check import check
+    from manymaps.api.demo import demo
+    from manymaps.api.exporting import export
+    from manymaps.api.importing import import_plans
+    from manymaps.api.nestings import nestings
+    from manymaps.api.status import status
+    from manymaps.api.submit import submit
+    from manymaps.api.verify import verify
     from manymaps.geography.graph import DualGraph
     from manymaps.geography.synthetic import synthetic_state
-    from manymaps.orchestration.chain import Chain
-    from manymaps.orchestration.check import check
-    from manymaps.orchestration.demo import demo
-    from manymaps.orchestration.exporting import export
-    from manymaps.orchestration.importing import import_plans
-    from manymaps.orchestration.nestings import nestings
-    from manymaps.orchestration.run import run
-    from manymaps.orchestration.status import status
-    from manymaps.orchestration.submit import submit
-    from manymaps.orchestration.tracking_ui import ui
-    from manymaps.orchestration.verify import verify
+    from manymaps.orchestration.driver import run
+    from manymaps.orchestration.tracking.ui import ui
 
 __all__ = [
     "Chain",
@@ -49,20 +49,20 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
-    "Chain": "orchestration.chain",
+    "Chain": "api.chain",
     "DualGraph": "geography.graph",
     "Results": "analysis.results",
-    "check": "orchestration.check",
-    "demo": "orchestration.demo",
-    "export": "orchestration.exporting",
-    "import_plans": "orchestration.importing",
-    "nestings": "orchestration.nestings",
-    "run": "orchestration.run",
-    "status": "orchestration.status",
-    "submit": "orchestration.submit",
+    "check": "api.check",
+    "demo": "api.demo",
+    "export": "api.exporting",
+    "import_plans": "api.importing",
+    "nestings": "api.nestings",
+    "run": "orchestration.driver",
+    "status": "api.status",
+    "submit": "api.submit",
     "synthetic_state": "geography.synthetic",
-    "ui": "orchestration.tracking_ui",
-    "verify": "orchestration.verify",
+    "ui": "orchestration.tracking.ui",
+    "verify": "api.verify",
 }
 
 

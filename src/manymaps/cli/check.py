@@ -20,7 +20,7 @@ def check(
     ] = None,
 ) -> None:
     """Read the inputs and report on them, without sampling."""
-    from manymaps.orchestration.check import check
+    from manymaps.api.check import check
 
     if map is not None and map.suffix.lower() not in PICTURES:
         raise InputError(f"the map's name, {map}, must end in one of {', '.join(PICTURES)}.")

@@ -27,7 +27,7 @@ def export(
     A plan: .csv, or district polygons as .geojson, .gpkg or .parquet. An ensemble: .ben or .jsonl.
     A graph for GerryChain: .json.
     """
-    from manymaps.orchestration.exporting import export
+    from manymaps.api.exporting import export
 
     export(out, file, ensemble=ensemble, chain=chain, step=step, plan=plan, state=state)
 
@@ -54,8 +54,8 @@ def import_plans(
     ] = False,
 ) -> None:
     """Add another tool's ensemble to OUT, to score, diagnose and compare like any other."""
+    from manymaps.api.importing import import_plans
     from manymaps.cli.output import print_table
-    from manymaps.orchestration.importing import import_plans
 
     lines = None if order is None else order.read_text("utf-8-sig").splitlines()
     ids = None if lines is None else [line.strip() for line in lines if line.strip()]

@@ -23,7 +23,7 @@ def nestings(
 ) -> None:
     """Count a House map's nested plans exactly, by the first party's seats."""
     from manymaps.cli.output import print_table
-    from manymaps.store.exports import write_plan_csv
+    from manymaps.store.formats.plan_csv import write_plan_csv
 
     exact = manymaps.nestings(study, ensemble, out)
     seats = exact.seats()

@@ -17,7 +17,7 @@ Workers = Annotated[
 TrackingUri = Annotated[
     str | None, Option(help="[default: MLFLOW_TRACKING_URI, else OUT/mlflow.db]")
 ]
-Tracking = Annotated[bool, Option(help="Log each ensemble to MLflow.")]
+Tracking = Annotated[bool, Option(help="ChangeLog each ensemble to MLflow.")]
 Experiment = Annotated[
     str | None, Option(help="MLflow's experiment. [default: MLFLOW_EXPERIMENT_NAME, else manymaps]")
 ]
@@ -93,7 +93,7 @@ def submit(
 @app.command(hidden=True)
 def run_submitted() -> None:
     """What a submitted job runs."""
-    from manymaps.orchestration.submit import unpack
+    from manymaps.api.submit import unpack
 
     study, out, options = unpack(Path.cwd())
     _run(study, out, address="auto", **options)

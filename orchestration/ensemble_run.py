@@ -1,0 +1,191 @@
+"""An ensemble during a run: its tasks, and the ledger in which their shards are committed."""
+
+import logging
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import Any
+
+from manymaps.analysis.convergence import RULE
+from manymaps.errors import InputError, RunError, StoreError
+from manymaps.orchestration.assessment import assess, assess_unfinished
+from manymaps.orchestration.commits import Commits
+from manymaps.orchestration.executors.pool import Call, Pool, Task
+from manymaps.orchestration.reconcile.jobs import Job
+from manymaps.orchestration.segments import Destination, Segment, redraw, rescore, run_segment
+from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.store.backends.folder import digest
+from manymaps.store.cleanup import clean_ensemble
+from manymaps.store.records import Ledger, Shard, library_versions, read_ledger, shard_files
+from manymaps.study.setup import EnsembleSetup
+
+log = logging.getLogger(__name__)
+
+
+class EnsembleRun:
+    def __init__(self, job: Job, commits: Commits) -> None:
+        self.job, self._commits = job, commits
+        self.ledger: Ledger = read_ledger(commits.out, job.record)
+        # A chain with shards stays, even if an older manifest knows nothing of it.
+        chains = max(job.ensemble.settings.chains, self.ledger.used_chains())
+        self.ledger.chains = (self.ledger.chains + [[] for _ in range(chains)])[:chains]
+        self.failure: Exception | None = None
+        self._to = Destination(
+            commits.out / job.record.folder, job.scores.scores, job.hulls, job.base
+        )
+        found = self._to.folder.sizes()
+        clean_ensemble(self._to.folder, self.ledger, found)
+        self._lost, self._unscored = [], []
+        for shard in self.ledger.shards():
+            assignments, *scores = shard_files(self.ledger, shard)
+            if found.get(assignments) != shard.bytes:
+                self._lost.append(shard)
+            if self.ledger.scores != self._to.scores or not all(map(found.get, scores)):
+                self._unscored.append(shard)
+
+    def steps_left(self) -> list[int]:
+        """By chain."""
+        steps = self.job.ensemble.settings.steps
+        return [steps - done if self.job.sampler else 0 for done in self.ledger.steps()]
+
+    def steps(self) -> tuple[int, int]:
+        """Taken, and left."""
+        return sum(self.ledger.steps()), sum(self.steps_left())
+
+    def has_work(self) -> bool:
+        return bool(self._lost or self._unscored or any(self.steps_left()) or self._unassessed())
+
+    def _stamp(self) -> str:
+        record, release = self.job.record, library_versions()["manymaps"]
+        state = self.job.ready.record.folder  # the figures mark its named plans
+        return digest(record.name, record.settings, self._to.scores, state, release, RULE)
+
+    def _unassessed(self) -> bool:
+        known = self.ledger.assessment
+        finished = self.job.sampler or self.ledger.status == "complete"
+        return bool(finished) and (known is None or known.stamp != self._stamp())
+
+    def begin(self) -> None:
+        if self.job.sampler and (any(self.steps_left()) or self._unassessed()):
+            self._commit(status="running", error=None, assessment=None)
+        elif not self.job.sampler and self.ledger.status == "running":  # its run was killed
+            self._stop(status="interrupted")
+        else:
+            self._commits.tell(self.job.record, self.ledger)
+
+    def life(self, pool: Pool, most: int | None, progress: Callable[[], None]) -> Task:
+        """Mend, rescore, sample and assess. Under `max_steps`, the last two repeat."""
+        yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
+        yield [self._rescore(pool, shard) for shard in self._unscored]
+        self._adopt_scores()
+        if not self.job.sampler:  # so that one which had stopped in rescoring is assessed now
+            self._complete()
+        # Each round at least doubles the steps, up to max_steps.
+        while self.failure is None and (any(self.steps_left()) or self._unassessed()):
+            chains = [chain for chain, left in enumerate(self.steps_left()) if left]
+            yield [self._sample(pool, chain, most, progress) for chain in chains]
+            if self.failure is None and not (yield from self._assess()):
+                break
+        self._complete()
+        if self._to.folder.is_local:  # a worker that died in mid-write has left a partial file
+            clean_ensemble(self._to.folder, self.ledger, self._to.folder.sizes())
+
+    def _complete(self) -> None:
+        if self.failure is None and self._is_whole() and self.ledger.status != "complete":
+            self._commit(status="complete", error=None, assessment=None)
+
+    def _is_whole(self) -> bool:
+        settings = self.job.ensemble.settings
+        return settings.method == "imported" or min(self.ledger.steps()) >= settings.steps
+
+    def _shared(self, pool: Pool, sampler: EnsembleSetup) -> list[Any]:
+        return [pool.share(each) for each in (sampler.graph, sampler.weights, sampler.law)]
+
+    def _redraw(self, pool: Pool, chain: int) -> Task:
+        """In order, since each shard begins where the one before it ends."""
+        sampler, shards = self.job.sampler, self.ledger.chains[chain]
+        try:
+            for shard in (each for each in self._lost if each.chain == chain):
+                name = f"{self._to.folder}/assignments/{shard.file}"
+                if sampler is None or self.job.record.stream_version != STREAM_VERSION:
+                    raise StoreError(f"{name} is missing or cut short. Restore it from a copy.")
+                log.warning("%s is missing or cut short, and will be drawn again.", name)
+                segment = Segment.of(sampler, shards, shard)
+                yield Call(redraw, (*self._shared(pool, sampler), self._to, segment, shard))
+        except Exception as error:
+            self._fail(error, f"chain {chain}")
+
+    def _rescore(self, pool: Pool, shard: Shard) -> Task:
+        try:
+            if self.failure is None:
+                yield Call(rescore, (pool.share(self.job.ready.scorer), self._to, shard))
+        except Exception as error:
+            self._fail(error, f"chain {shard.chain}")
+
+    def _adopt_scores(self) -> None:
+        """Readers see the old scores until every shard has the new."""
+        old, new = self.ledger.scores, self.job.scores
+        if old != new.scores and self.failure is None:
+            self._commit(scores=new.scores, columns=new.columns, elections=new.elections)
+            self._to.folder.delete(old)
+
+    def _sample(
+        self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
+    ) -> Task:
+        job, shards = self.job, self.ledger.chains[chain]
+        assert job.sampler is not None  # or there would be no steps left
+        shared = [*self._shared(pool, job.sampler), pool.share(job.ready.scorer), self._to]
+        segment = Segment.after_shards(job.sampler, chain, shards, most)
+        while self.steps_left()[chain] and self.failure is None:
+            try:
+                after, shard = yield Call(run_segment, (*shared, segment))
+            except Exception as error:
+                self._fail(error, f"chain {chain}")
+                return
+            segment = replace(segment, after=after)
+            if shard is not None:
+                shards.append(shard)
+                last = self.failure is not None or not any(self.steps_left())
+                (self._commits.write if last else self._commits.write_soon)(job.record, self.ledger)
+                progress()
+
+    def _assess(self) -> Generator[Call, Any, bool]:
+        """Returns whether the ensemble now has more steps to take."""
+        job = self.job
+        can_extend = job.sampler and job.record.stream_version == STREAM_VERSION
+        max_steps = job.ensemble.settings.max_steps if can_extend else None
+        try:
+            found = yield Call(
+                assess, (self._commits.out, job.record.name, self._stamp(), max_steps)
+            )
+        except Exception as error:
+            if max_steps is not None:
+                self._fail(error, "its diagnosis")
+            else:  # its plans are whole all the same
+                log.warning("The %s could not be diagnosed: %r", job.ensemble, error)
+            return False
+        if not isinstance(found, int):
+            self._commit(status="complete", error=None, assessment=found)
+            return False
+        log.info("The %s has not converged, and goes on to %s steps.", job.ensemble, f"{found:,}")
+        self.job = job.extended(found)
+        self._commits.amend(self.job.record)  # so that a resume aims for the same steps
+        return True
+
+    def interrupt(self) -> None:
+        if self.ledger.status == "running":
+            self._stop(status="interrupted")
+
+    def _fail(self, error: Exception, where: str) -> None:
+        if self.failure is None:
+            self.failure = error
+            cause = error if isinstance(error, InputError | OSError | RunError) else repr(error)
+            self._stop(status="failed", error=f"{where} stopped: {cause}")
+
+    def _stop(self, **changes: Any) -> None:
+        """Commit an early end, with the verdict that follows if a chain failed or is missing."""
+        stopped = self.ledger.model_copy(update=changes)
+        self._commit(**changes, assessment=assess_unfinished(self.job.record, stopped))
+
+    def _commit(self, **changes: Any) -> None:
+        self.ledger = self.ledger.model_copy(update=changes)
+        self._commits.write(self.job.record, self.ledger)

@@ -1,0 +1,174 @@
+"""A study's state made ready: read from its files, or from OUT where they have not changed."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from manymaps.errors import InputError
+from manymaps.geography.plans import NamedPlan, pieces_fault
+from manymaps.geography.readers.state import read_state
+from manymaps.geography.settings import StateSettings
+from manymaps.geography.state import State
+from manymaps.sampler.core.changes import one_plan
+from manymaps.sampler.core.graph import Graph, kernel_graph
+from manymaps.scoring.engine import definitions_digest
+from manymaps.scoring.measures import edges_table, units_table
+from manymaps.scoring.scorer import Scorer, make_scorer
+from manymaps.store import states as stored_states
+from manymaps.store.backends.folder import Folder, digest, folder_name
+from manymaps.store.records import PlanRecord, StateRecord
+from manymaps.store.shards import write_assignments
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedState:
+    name: str
+    settings: StateSettings
+    inputs: dict[str, str]
+    state: State
+    before: State | None  # as OUT has it, which may be the same object
+    hulls: bool  # whether anything needs Reock or the convex hull
+
+    def with_plans(self, plans: dict[str, NamedPlan]) -> "PreparedState":
+        """The state with the best plans of its searches."""
+        for name in set(plans) & set(self.settings.plans):
+            raise InputError(f'OUT has a search called "{name}", so no plan can be.', "Rename it.")
+        if set(plans) <= set(self.state.plans):
+            return self
+        return replace(self, state=replace(self.state, plans=self.state.plans | plans))
+
+    @cached_property
+    def graph(self) -> Graph:
+        return kernel_graph(self.state.graph.population, self.state.graph.edges)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return make_scorer(self.state, self.hulls or bool(self.state.plans))
+
+    @cached_property
+    def scores_digest(self) -> str:
+        """Of all that the scores of a plan depend on."""
+        scorer, sha = self.scorer, hashlib.sha256()
+        for array in scorer.terms.inputs():
+            sha.update(array.tobytes())
+        return digest(
+            sha.hexdigest(), scorer.sums, scorer.tallies, scorer.elections, definitions_digest()
+        )
+
+    def scores_folder(self, hulls: bool) -> str:
+        return f"scores-{digest(self.scores_digest, hulls)}"
+
+    @cached_property
+    def record(self) -> StateRecord:
+        settings, graph = self.settings.model_dump(), self.state.graph
+        contents = settings, self.inputs, sorted(self.state.plans), definitions_digest()
+        folder = f"states/{folder_name(self.name, *contents)}"
+        plans = {
+            name: PlanRecord(
+                folder=f"{folder}/plans/{folder_name(name)}",
+                districts=len(plan.labels),
+                faults=pieces_fault(plan, graph),
+            )
+            for name, plan in self.state.plans.items()
+        }
+        return StateRecord(
+            folder=folder,
+            settings=settings,
+            inputs=self.inputs,
+            units=len(graph.unit),
+            edges=len(graph.edges),
+            graph=digest(graph.unit.tolist(), graph.edges.astype("<i8").tobytes()),
+            projection=graph.projection,
+            repairs=self.state.repairs,
+            plans=plans,
+            scores=[self.scores_folder(hulls) for hulls in (False, True)],
+        )
+
+    def write(self, out: Folder) -> None:
+        graph = self.state.graph
+        stored_states.write_graph(
+            out / self.record.folder, graph, units_table(graph), edges_table(graph)
+        )
+        for name, plan in self.state.plans.items():
+            folder = out / self.record.plans[name].folder
+            write_assignments(folder, "assignments.parquet", one_plan(plan.assignment))
+            for table, rows in self.scorer.score_plan(plan).items():
+                folder.write_table(f"{table}.parquet", rows)
+
+
+def prepare_state(
+    name: str,
+    settings: StateSettings,
+    folder: Path,
+    hulls: bool,
+    before: tuple[Folder, StateRecord] | None,
+) -> PreparedState:
+    inputs = input_hashes(settings, folder)
+    old = None if before is None else stored_states.read_state(*before)
+    now = repr((inputs, settings.model_dump()))  # as text, since the order of parties matters
+    if before and old and repr((before[1].inputs, before[1].settings)) == now:
+        return PreparedState(name, settings, inputs, old, old, hulls)
+    state = read_state(settings, folder)
+    if old is not None:
+        state = _in_stored_order(name, state, old)
+    return PreparedState(name, settings, inputs, state, old, hulls)
+
+
+def stored_state(name: str, record: StateRecord, state: State, hulls: bool) -> PreparedState:
+    """A state as OUT records it."""
+    return PreparedState(name, StateSettings(**record.settings), record.inputs, state, state, hulls)
+
+
+def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
+    hashes = {}
+    for name, path in input_files(settings, folder).items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+def input_files(settings: StateSettings, folder: Path) -> dict[str, Path]:
+    """Every file that the state is read from, by its path as the study would write it."""
+    files = {}
+    for name in settings.files():
+        path = folder / name
+        if not path.exists():
+            raise InputError(f"there is no file {path}.", "A path is relative to the study file.")
+        for part in _parts(path):
+            files[(Path(name).parent / part.relative_to(path.parent)).as_posix()] = part
+    return files
+
+
+def _parts(path: Path) -> list[Path]:
+    """The files that make up a data set: a shapefile has several, and a geodatabase is a folder."""
+    if path.is_dir():
+        return sorted(each for each in path.rglob("*") if each.is_file())
+    if path.suffix.lower() != ".shp":
+        return [path]
+    sidecars = (".shp", ".shx", ".dbf", ".prj", ".cpg")
+    beside = (each for each in path.parent.iterdir() if each.stem == path.stem)
+    return sorted(each for each in beside if each.suffix.lower() in sidecars)
+
+
+def _in_stored_order(name: str, state: State, old: State) -> State:
+    """A changed input may add columns and plans, but the stored chains ran on its graph."""
+    graph, difference = state.graph, None
+    if ids := set(graph.unit) ^ set(old.graph.unit):
+        difference = f"its units differ, as in {', '.join(sorted(ids)[:3])}"
+    else:
+        order = np.argsort(graph.unit)[np.argsort(np.argsort(old.graph.unit))]
+        graph = graph.take(order)
+        if not np.array_equal(graph.edges, old.graph.edges):
+            difference = "its units have other neighbours"
+        elif (changed := np.nan_to_num(graph.population - old.graph.population) != 0).any():
+            difference = f"the population differs for {graph.name_units(changed)}"
+    if difference:
+        raise InputError(
+            f'state "{name}" is not the one that the stored plans were drawn on: {difference}.',
+            "Restore the input, or use another OUT or another name for the state.",
+        )
+    plans = {key: NamedPlan(p.assignment[order], p.labels) for key, p in state.plans.items()}
+    return replace(state, graph=graph, plans=plans)

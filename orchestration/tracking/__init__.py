@@ -1,0 +1,1 @@
+"""Keeps MLflow's runs in step with what OUT holds."""

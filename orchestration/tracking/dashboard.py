@@ -1,0 +1,95 @@
+"""What MLflow shows of a finished ensemble, all from the subsample that its verdict rests on."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from manymaps.analysis.convergence import Screening, screen
+from manymaps.analysis.draws import QUANTILES, RANKED_SHARE, Draws, Score
+from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import named_plan
+from manymaps.analysis.wording import subsample, title
+from manymaps.orchestration.tracking.tracker import Summary
+from manymaps.store.backends.folder import digest
+from manymaps.store.records import EnsembleRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+WORST = {"rhat": max, "ess_bulk": min, "ess_tail": min}
+STATISTICS = ("mean", "sd", "mcse", *WORST)
+
+
+def summarise(results: Results, record: EnsembleRecord) -> Summary:
+    from manymaps.analysis.charts import png
+
+    draws = Draws(results, record.name)
+    screening = screen(draws)
+    metrics = {
+        key: float(value) for key, value in _metrics(draws, screening) if math.isfinite(value)
+    }
+    return Summary(metrics, {name: png(figure, 100) for name, figure in _figures(draws, screening)})
+
+
+def _metrics(draws: Draws, screening: Screening) -> Iterator[tuple[str, float]]:
+    yield "converged", screening.verdict.converged
+    yield "more_steps", screening.verdict.more_steps or 0
+    yield "subsample.every", screening.every
+    yield "subsample.plans", sum(steps // screening.every for steps in draws.steps)
+    groups = {"worst": list(screening.rows.values())}
+    for score, row in screening.rows.items():
+        prefix = "" if score.election is None else f"{metric_name(score.election)}."
+        if score.rank is None:
+            yield from ((f"{prefix}{score.score}.{name}", row[name]) for name in STATISTICS)
+        else:
+            groups.setdefault(f"{prefix}{RANKED_SHARE}.worst", []).append(row)
+    for group, rows in groups.items():
+        for name, worst in WORST.items():
+            values = [row[name] for row in rows if not math.isnan(row[name])]
+            yield f"{group}.{name}", worst(values, default=math.nan)
+
+
+def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]]":
+    """With fixed margins, since fitting them would draw each figure twice."""
+    from manymaps.analysis import charts
+
+    def figure(x: str, y: str) -> "Figure":
+        made = charts.panels(1, 1, 4, fitted=False)
+        made.subplots_adjust(left=0.11, right=0.97, bottom=0.2, top=0.92)
+        charts.label(made.axes[0], f"{draws.name}: {subsample(draws.steps, screening.every)}", x, y)
+        return made
+
+    if (cut_edges := screening.series.get(Score("cut_edges"))) is None:
+        return
+    trace = figure("Step", title(*cut_edges.score))
+    charts.trace(trace.axes[0], cut_edges, draws.chains)
+    yield "trace.png", trace
+
+    # Only the first election's, so that a study of twenty elections costs no more.
+    for election in draws.ledger.elections[:1]:
+        named = (named_plan(draws.results, draws.settings["state"], p) for p in draws.state.plans)
+        plans, score = [plan for plan in named if plan.fits(draws)], Score("seats", election)
+        seats = figure(draws.seats_title(election), "Share of plans")
+        charts.bars(seats.axes[0], screening.series[score].defined())
+        charts.mark_values(seats.axes[0], [(plan.name, plan.value(score)) for plan in plans])
+        charts.legend(seats)
+        yield "seats.png", seats
+
+        ranks = [screening.rows.get(each, {}) for each in draws.ranks() if each.share == election]
+        shares = figure(charts.RANK, draws.share_title(election))
+        quantiles = np.array([[row.get(name, np.nan) for row in ranks] for name in QUANTILES])
+        charts.boxes(shares.axes[0], quantiles)
+        charts.mark_ranks(
+            shares.axes[0], [(plan.name, plan.ranked(draws, election)) for plan in plans]
+        )
+        charts.legend(shares)
+        yield "ranked_shares.png", shares
+
+
+def metric_name(text: str) -> str:
+    """MLflow refuses most punctuation in a key. A name that loses some is kept unique."""
+    safe = re.sub(r"[^\w -]", "_", text)[:100]
+    return safe if safe == text else f"{safe}-{digest(text)[:6]}"

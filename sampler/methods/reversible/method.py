@@ -1,0 +1,114 @@
+"""Reversible ReCom (Cannon, Duchin, Randall and Rule), whose stationary weight for a plan is the
+product of its districts' spanning-tree counts.
+"""
+
+from typing import Any, NamedTuple
+
+from manymaps.errors import InputError
+from manymaps.jit import Array, i64, kernel, u64
+from manymaps.sampler.core.budget import Budget, tick
+from manymaps.sampler.core.changes import ChangeLog
+from manymaps.sampler.core.frozen import Frozen
+from manymaps.sampler.core.graph import Bounds, Graph
+from manymaps.sampler.core.merged_pair import EDGES, NODES, MergedPair, keep_first_number
+from manymaps.sampler.core.pairs import any_pair, find_contacts, update_contacts
+from manymaps.sampler.core.partition import Partition
+from manymaps.sampler.core.rules import (
+    MOVED,
+    NO_CUT,
+    NOT_ADJACENT,
+    SEAM,
+    RuleState,
+    is_frozen,
+    propose,
+)
+from manymaps.sampler.core.streams import below, draw, uniform
+from manymaps.sampler.methods.recom import Workspace, empty_workspace
+from manymaps.sampler.methods.reversible.pair_cache import (
+    PairCache,
+    drop_pairs,
+    empty_pair_cache,
+    take_pair,
+)
+from manymaps.sampler.trees.kruskal import Tree, balanced_cuts, mark_sides
+from manymaps.sampler.trees.starts import random_plan_around
+from manymaps.sampler.trees.wilson import walk_tree
+
+
+class Reversible(NamedTuple):
+    bounds: Bounds
+    max_balanced_cuts: int
+
+    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
+        return random_plan_around(kept, graph, districts, self.bounds, stream)
+
+    def run(
+        self,
+        graph: Graph,
+        plan: Partition,
+        ruled: RuleState,
+        stream: Any,
+        budget: Budget,
+        log: ChangeLog,
+    ) -> None:
+        work = empty_workspace(graph, len(plan.first_run))
+        cache = empty_pair_cache(work.merged, work.walk)
+        if needed := _run(graph, self, plan, work, cache, ruled, stream, budget, log):
+            raise InputError(
+                f"an acceptance probability passed 1 with max_balanced_cuts = {self.max_balanced_cuts}.",
+                f"It must be at least {needed}. Leave some work, and run it under a new name or OUT.",
+            )
+
+
+@kernel
+def _run(
+    graph: Graph,
+    method: Reversible,
+    plan: Partition,
+    work: Workspace,
+    cache: PairCache,
+    ruled: RuleState,
+    stream: int,
+    budget: Budget,
+    log: ChangeLog,
+) -> int:
+    """Take steps until the budget pauses. Return 0, or the M that a proposal needed."""
+    tree, limit = work.tree, method.max_balanced_cuts
+    find_contacts(graph, plan, work.contacts)
+    while True:
+        key, moved = draw(stream, budget.step), False
+        a, b = any_pair(draw(key, 0), len(work.contacts))
+        if not work.contacts[a, b]:
+            ruled.rejections[NOT_ADJACENT] += 1
+        elif not is_frozen(ruled, a, b):
+            merged, walk = take_pair(graph, plan, a, b, cache, work.merged, work.walk)
+            walk_tree(merged, walk, draw(draw(key, 1), 0), False, tree)
+            budget.trees += 1
+            budget.effort -= 2 * merged.size[NODES]
+            cuts = i64(balanced_cuts(merged, tree, method.bounds))
+            bar = uniform(draw(key, 2)) * limit
+            # A seam is at least 1, so most cuts are turned down before theirs is counted.
+            seam = _cut(merged, tree, cuts, draw(draw(key, 1), 1)) if bar < cuts else 1
+            if cuts > limit * seam:
+                return -(-cuts // seam)
+            if bar * seam < cuts:
+                a, b = keep_first_number(merged, plan, a, b)
+                moved = propose(ruled, merged, plan, a, b, draw(key, 3)) == MOVED
+            else:
+                ruled.rejections[SEAM if cuts else NO_CUT] += 1
+            if moved:
+                update_contacts(graph, plan, merged, a, b, work.contacts)
+                drop_pairs(cache, a, b)
+        budget.effort -= 1
+        if not tick(budget, plan, log, moved):
+            return 0
+
+
+@kernel
+def _cut(merged: MergedPair, tree: Tree, cuts: int, bits: int) -> int:
+    """Mark the sides of a uniform balanced cut; return its seam, the edges between them."""
+    mark_sides(merged, tree, tree.cuts[below(bits, cuts)])
+    seam = 0
+    for edge in range(u64(merged.size[EDGES])):
+        seam += merged.side[merged.tail[edge]] != merged.side[merged.head[edge]]
+    return seam

@@ -1,0 +1,1 @@
+"""Random spanning trees, the ways to cut them, and start plans made from them."""

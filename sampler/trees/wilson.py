@@ -1,0 +1,111 @@
+"""Wilson's algorithm: a spanning tree with a chance in proportion to the product of its λ."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.core.graph import Graph
+from manymaps.sampler.core.merged_pair import EDGES, NODES, MergedPair
+from manymaps.sampler.core.streams import draw, uniform
+from manymaps.sampler.trees.kruskal import Tree, peel
+
+MAX_RANGE = 10**4  # of λ: beyond it, a walk can be trapped between strong edges for very long
+MAX_WALK = 2**35
+IN_TREE = 0xFFFFFFFF  # in place of an arrow's node
+
+
+class Walk(NamedTuple):
+    """A merged's adjacency lists. An arrow is an edge's number, then in its low half the node across."""
+
+    first: Array  # by node, and one more: its first slot
+    arrow: Array  # by slot
+    share: Array  # by slot: of its node's λ, the share in this and its earlier slots
+    ahead: Array  # by node: the arrow by which the walk will next leave it
+    behind: Array  # by node: the arrow by which it last did
+
+
+def empty_walk(graph: Graph) -> Walk:
+    units, slots = len(graph.population), 2 * len(graph.tail)
+    return Walk(
+        first=np.empty(units + 1, np.uint32),
+        arrow=np.empty(slots, np.uint64),
+        share=np.empty(slots, np.float64),
+        ahead=np.empty(units, np.uint64),
+        behind=np.empty(units, np.uint64),
+    )
+
+
+@kernel
+def lay_out(merged: MergedPair, walk: Walk, weighted: bool) -> None:
+    nodes, edges, first = u64(merged.size[NODES]), u64(merged.size[EDGES]), walk.first
+    for v in range(nodes + u64(1)):
+        first[v] = 0
+    # Four quarters at once, since consecutive edges share ends and would wait on each other.
+    quarter = (edges + u64(3)) >> u64(2)
+    for i in range(quarter):
+        for lane in range(4):
+            edge = i + u64(lane) * quarter
+            if edge < edges:
+                first[merged.tail[edge]] += u32(1)
+                first[merged.head[edge]] += u32(1)
+    slots = u32(0)
+    for v in range(nodes + u64(1)):
+        slots = u32(slots + first[v])
+        first[v] = slots
+    for i in range(quarter):
+        for lane in range(4):
+            edge = i + u64(lane) * quarter
+            if edge < edges:
+                a, b = merged.tail[edge], merged.head[edge]
+                at_a, at_b = first[a] - u64(1), first[b] - u64(1)
+                first[a], first[b] = at_a, at_b
+                walk.arrow[at_a], walk.arrow[at_b] = edge << u64(32) | b, edge << u64(32) | a
+    for v in range(nodes if weighted else u64(0)):
+        total = 0.0
+        for slot in range(first[v], first[v + u64(1)]):
+            total += merged.weight[walk.arrow[slot] >> u64(32)]
+            walk.share[slot] = total
+        for slot in range(first[v], first[v + u64(1)]):
+            walk.share[slot] /= total
+
+
+@kernel
+def _any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
+    slot = u64(walk.first[v])
+    if weighted:
+        while walk.share[slot] < uniform(bits):
+            slot += u64(1)
+        return walk.arrow[slot]
+    return walk.arrow[slot + ((bits >> u64(24)) * (walk.first[v + u64(1)] - slot) >> u64(40))]
+
+
+@kernel
+def walk_tree(merged: MergedPair, walk: Walk, stream: int, weighted: bool, tree: Tree) -> int:
+    """Draw the tree of a merged that has been laid out; return how many steps the walks took.
+
+    Each node's next arrow is drawn one visit early, so that a step waits on one load alone.
+    """
+    nodes, ahead, behind = u64(merged.size[NODES]), walk.ahead, walk.behind
+    root = u64(0)  # any gives the same law, and one of high degree is found soonest
+    for v in range(nodes):
+        ahead[v] = _any_arrow(walk, v, draw(stream, v), weighted)
+        root = max(root, u64(walk.first[v + u64(1)] - walk.first[v]) << u64(32) | v)
+    ahead[u32(root)] = IN_TREE
+    steps, found = nodes, u64(0)
+    for start in range(nodes):
+        v, first_step = start, steps
+        while ahead[v] != IN_TREE:
+            arrow = behind[v] = ahead[v]
+            ahead[v] = _any_arrow(walk, v, draw(stream, steps), weighted)
+            v, steps = u64(u32(arrow)), steps + u64(1)
+            if steps > MAX_WALK:
+                raise RuntimeError("a random walk did not end; soften λ with `mute`")
+        # Following only the last exit from each node erases the walk's loops.
+        if steps > first_step:
+            v, end = start, v
+            while v != end:
+                ahead[v], tree.edges[found] = IN_TREE, behind[v] >> u64(32)
+                v, found = u64(u32(behind[v])), found + u64(1)
+    peel(merged, tree)
+    return steps

@@ -1,0 +1,84 @@
+"""Read and check a study as a run would, and say what was found. Nothing is sampled or written."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from manymaps.errors import counted
+from manymaps.geography.plans import pieces_fault
+from manymaps.geography.state import State
+from manymaps.jit import Array
+from manymaps.orchestration.reconcile.states import PreparedState
+from manymaps.orchestration.reconcile.work import prepare
+from manymaps.study.reading import StudySource, read_study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """Prints as a report."""
+
+    states: dict[str, State]
+    report: str
+
+    def __repr__(self) -> str:
+        return self.report
+
+    def figure(self) -> "Figure":
+        """A map of the trouble spots of each state that has polygons."""
+        from manymaps.geography.repair_map import repair_map as trouble_map
+
+        return trouble_map(self.states)
+
+
+def check(study: StudySource) -> Check:
+    """Raises the `InputError` that `run` would. `study` is a TOML file or a dictionary."""
+    work = prepare(read_study(study))
+    lines = [line for ready in work.states.values() for line in _describe(ready)]
+    lines += [f'Ensemble "{job.ensemble.name}" can start.' for job in work.jobs]
+    lines += work.study.cautions()
+    return Check({name: ready.state for name, ready in work.states.items()}, "\n".join(lines))
+
+
+def _describe(ready: PreparedState) -> Iterator[str]:
+    graph, scorer = ready.state.graph, ready.scorer  # making it checks the tallies' names
+    sizes = {"unit": len(graph.unit), "edge": len(graph.edges), "bridge": graph.is_bridge.sum()}
+    yield f"{ready.name}: {', '.join(counted(size, noun) for noun, size in sizes.items())}"
+    if graph.projection:
+        yield f"  {graph.area.sum() / 1e6:,.6g} km², measured in {graph.projection}"
+    if graph.county is not None:
+        yield f"  counties: {len(set(graph.county) - {None}):,}"
+    for name, values in ({"population": graph.population} | graph.tallies).items():
+        if not np.isnan(values).any():
+            yield f"  {name}: {_total(values)}"
+    for sentence in ready.state.repairs or ["Nothing needed repair."]:
+        yield _wrapped(sentence)
+    for name, plan in ready.state.plans.items():
+        deviation = scorer.score_plan(plan)["plans"]["max_deviation"][0].as_py()
+        balance = "no people" if deviation is None else f"largest deviation {deviation:.2%}"
+        opening = f'plan "{name}": {counted(len(plan.labels), "district")}, {balance},'
+        if fault := pieces_fault(plan, graph):
+            ending = "It can be scored and compared, but cannot start a chain."
+            yield _wrapped(" ".join([opening, "not contiguous:", *fault, ending]))
+        else:
+            yield f"  {opening} contiguous."
+
+
+def _total(values: Array) -> str:
+    return f"{values.sum():,}" if values.dtype.kind == "i" else f"{values.sum():,.3f}"
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(
+        text,
+        100,
+        break_long_words=False,
+        break_on_hyphens=False,
+        initial_indent="  ",
+        subsequent_indent="    ",
+    )

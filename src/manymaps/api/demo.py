@@ -1,0 +1,53 @@
+"""A study of an invented state, to see manymaps work."""
+
+import io
+import os
+from pathlib import Path
+
+from manymaps.analysis.results import Results
+from manymaps.errors import InputError
+from manymaps.geography.synthetic import synthetic_state
+from manymaps.orchestration.driver import run
+from manymaps.store.backends.locate import folder_at
+
+STUDY = """\
+# Synthetica is generated. None of its places, people or votes is real.
+[states.Synthetica]
+file = "synthetic_precincts.parquet"
+id = "precinct"
+population = "population"
+county = "county"
+tallies = ["minority"]
+elections.synthetic = { blue = "blue", gold = "gold" }
+plans.enacted = "enacted"
+
+[ensembles.congress]
+state = "Synthetica"
+districts = 8
+weights = ["standard", "county"]
+tolerance = 0.05
+chains = 4
+steps = 25_000
+seed = 1
+"""
+
+
+def demo(
+    out: str | os.PathLike[str] = "demo", *, units: int = 1500, in_process: bool = False
+) -> Results:
+    """Write a synthetic state and a study of it in OUT, and run that study there."""
+    if not 300 <= units <= 1_000_000:
+        raise InputError("the demo's state has from 300 to 1,000,000 units.")
+    folder = folder_at(out)
+    polygons = io.BytesIO()
+    synthetic_state(units).to_parquet(polygons)
+    files = {
+        "synthetic_study.toml": STUDY.encode(),
+        "synthetic_precincts.parquet": polygons.getvalue(),
+    }
+    if folder.names() and not all(map(folder.has, files)):
+        raise InputError(f"{folder} already holds other files.", "Give the demo a new folder.")
+    for name, data in files.items():
+        if not folder.has(name):  # a reader may have edited it
+            folder.write(name, data)
+    return run(Path(folder.root, "synthetic_study.toml"), out, in_process=in_process)

@@ -1,0 +1,182 @@
+"""Another tool's ensemble becomes an ordinary one."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from manymaps.analysis.results import Results
+from manymaps.analysis.subjects import partition_key
+from manymaps.errors import InputError, listing, suggestion
+from manymaps.geography.graph import DualGraph
+from manymaps.geography.limits import MAX_DISTRICTS
+from manymaps.geography.plans import NamedPlan, pieces_fault
+from manymaps.jit import Array
+from manymaps.orchestration.reconcile.jobs import Job, new_record
+from manymaps.orchestration.reconcile.work import Work, refuse_to_overwrite, study_state
+from manymaps.orchestration.segments import Destination, store_shard
+from manymaps.sampler.recording import segments_of
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.backends.lock import writer_lock
+from manymaps.store.formats.ensemble_files import read_plans
+from manymaps.store.records import FORMAT, Manifest, read_manifest, write_ledger
+from manymaps.study.ensembles import Ensemble, EnsembleSettings
+from manymaps.study.reading import StudySource, read_study
+
+log = logging.getLogger(__name__)
+File = str | os.PathLike[str]
+OPENING = 100  # plans; two files are read further only if these are the same
+
+
+def import_plans(
+    study: StudySource,
+    files: File | Sequence[File],
+    out: File,
+    *,
+    name: str,
+    state: str | None = None,
+    order: Sequence[str] | None = None,
+    scores: Sequence[str] = (),
+    allow_pieces: bool = False,
+    independent: bool = False,
+) -> Results:
+    """Add BEN, JSONL or pcompress files to OUT as one ensemble, with a chain for each file.
+
+    The files list units in the order of the state's own file, or else in that of the ids `order`.
+    A file whose plans are those of another, or its first ones, is left out. `independent` says that
+    the plans are independent draws, so that even one file can be judged.
+    """
+    checked, folder = read_study(study), folder_at(out)
+    paths = [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
+    state = next(iter(checked.states)) if state is None and len(checked.states) == 1 else state
+    if state is None or state not in checked.states:
+        raise InputError("name one of the study's states.", suggestion(state or "", checked.states))
+    if set(scores) - {"reock", "convex_hull"}:
+        raise InputError('the scores that can be asked for are "reock" and "convex_hull".')
+    before = read_manifest(folder)
+    ready = replace(study_state(checked, state, folder, before), hulls=bool(scores))
+    if before and state in before.states and before.states[state].folder != ready.record.folder:
+        raise InputError(
+            f'state "{state}" has changed since {folder} was written.', "Run the study first."
+        )
+    stored = [*before.ensembles, *before.searches] if before else []
+    if not name or any(name in (each.name, each.table) for each in stored):
+        raise InputError(f'"{name}" is taken in {folder}.', "Give the ensemble another name.")
+
+    graph = ready.state.graph
+    column = graph.row if order is None else _columns(graph, order)
+    firsts = [next(_checked(path, graph, column, allow_pieces), None) for path in paths]
+    counts = {0 if first is None else int(first.max()) + 1 for first in firsts}
+    if len(counts) != 1 or not 2 <= min(counts) <= MAX_DISTRICTS:
+        raise InputError(
+            f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
+        )
+    paths = _distinct(paths, lambda path: _checked(path, graph, column, allow_pieces))
+    settings = EnsembleSettings(
+        state=state,
+        method="imported",
+        districts=counts.pop(),
+        chains=len(paths),
+        steps=0,
+        scores=list(scores),
+        source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
+        independent=independent,
+    )
+    job = Job(Ensemble(name, name, settings), ready, None, None, None)
+    job.check()
+    with writer_lock(folder):
+        if read_manifest(folder) != before:
+            raise InputError(f"another run has just written to {folder}.", "Try again.")
+        refuse_to_overwrite(folder, job.record)
+        to = Destination(folder / job.record.folder, job.scores.scores, job.hulls, None)
+        ledger = job.scores.model_copy(update={"status": "complete", "chains": [[] for _ in paths]})
+        try:
+            for chain, path in enumerate(paths):
+                batches = _checked(path, graph, column, allow_pieces)
+                for changes, last_step, moves in segments_of(batches, settings.districts):
+                    shard = store_shard(ready.scorer, to, chain, changes, last_step, moves)
+                    ledger.chains[chain].append(shard)
+        except BaseException:
+            folder.delete(job.record.folder)
+            raise
+        ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
+        record = new_record(ensemble, None)
+        write_ledger(folder, record, ledger)
+        jobs = [Job(ensemble, ready, None, None, record)]
+        Work(checked, {state: ready}, jobs, [], before or Manifest(format=FORMAT)).write(folder)
+    return Results(out)
+
+
+def _distinct(paths: list[Path], read: Callable[[Path], Iterator[Array]]) -> list[Path]:
+    """Keep the longest file of each chain. Formats and district numbers may differ among copies."""
+
+    def plans(path: Path) -> Iterator[bytes]:
+        return (partition_key(plan) for batch in read(path) for plan in batch)
+
+    def is_same_chain(a: Path, b: Path) -> bool:
+        return all(
+            all(x == y for x, y in zip(keys(a), keys(b), strict=False))
+            for keys in (openings.__getitem__, plans)
+        )
+
+    openings = {path: list(islice(plans(path), OPENING)) for path in paths}
+    kept: list[Path] = []
+    for path in paths:
+        twin = next((each for each in kept if is_same_chain(each, path)), None)
+        if twin is None:
+            kept.append(path)
+            continue
+        shorter, longer = sorted((path, twin), key=lambda each: sum(map(len, read(each))))
+        kept[kept.index(twin)] = longer
+        log.warning("%s is left out: its plans are the same chain as those of %s.", shorter, longer)
+    return kept
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _columns(graph: DualGraph, order: Sequence[str]) -> Array:
+    """Each unit's place in `order`."""
+    ids = pd.Index([str(each) for each in order])
+    if wrong := sorted(set(ids) ^ set(graph.unit)) or list(ids[ids.duplicated()]):
+        raise InputError(
+            f"the order must have each of the state's units once, unlike {listing(wrong)}."
+        )
+    return ids.get_indexer(graph.unit)
+
+
+def _checked(path: Path, graph: DualGraph, column: Array, allow_pieces: bool) -> Iterator[Array]:
+    """Batches in the graph's order, with districts from 0."""
+    labels, done = None, 0
+    for batch in read_plans(path, len(graph.unit)):
+        if not len(batch):
+            continue
+        labels = np.unique(batch[0]) if labels is None else labels
+        plans = (
+            pd.Index(labels).get_indexer(batch.take(column, axis=1).ravel()).reshape(batch.shape)
+        )
+        present = np.zeros((len(plans), len(labels) + 1), bool)
+        present[np.arange(len(plans))[:, None], plans] = True
+        if (odd := np.flatnonzero(present[:, -1] | ~present[:, :-1].all(axis=1))).size:
+            raise InputError(
+                f"plan {done + odd[0] + 1:,} of {path.name} has other districts than its first plan."
+            )
+        # In any but the true order, districts fall apart.
+        if not allow_pieces and (
+            fault := pieces_fault(NamedPlan(plans[-1], list(map(str, labels))), graph)
+        ):
+            raise InputError(
+                f"in plan {done + len(plans):,} of {path.name}, {fault[0]}",
+                "Most likely it lists the units in another order than the state's file: give that"
+                " order. If its plans truly have districts in pieces, allow them.",
+            )
+        done += len(plans)
+        yield plans

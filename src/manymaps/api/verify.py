@@ -1,0 +1,227 @@
+"""Check all that OUT holds against its ledgers, its rules and its seeds. Nothing is written."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from manymaps.analysis.results import Results
+from manymaps.errors import InputError, StoreError, counted
+from manymaps.geography.state import State
+from manymaps.orchestration.reconcile.jobs import Job
+from manymaps.orchestration.reconcile.states import PreparedState, stored_state
+from manymaps.orchestration.reconcile.stored_inputs import (
+    changed_input,
+    has_inputs,
+    stored_ensemble,
+)
+from manymaps.orchestration.search_run import best_plan
+from manymaps.orchestration.segments import Segment, check_hash, replay
+from manymaps.sampler.audit import Audit
+from manymaps.sampler.core.changes import Changes
+from manymaps.sampler.core.graph import Bounds
+from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.store.backends.folder import Folder
+from manymaps.store.records import EnsembleRecord, Manifest, Shard, read_ledger
+from manymaps.store.shards import read_base, read_changes, read_weights
+from manymaps.study.setup import EnsembleSetup, district_labels
+
+COLUMNS = ["ensemble", "status", "plans", "shards", "replayed", "skipped"]
+MOST_FAULTS = 50  # in the message
+Check = Callable[[], object]
+
+
+def verify(
+    out: str | os.PathLike[str], ensemble: str | None = None, *, replay_all: bool = False
+) -> pd.DataFrame:
+    """Raise a `StoreError` that names each file at fault, or else give a row for each ensemble.
+
+    Every shard's hash, steps, plans and scores are checked. Each ensemble's first and last shards
+    are also drawn again, or with `replay_all` every one, which costs as much as the run did.
+    """
+    results, rows = Results(out), []
+    faults: list[str] = []
+    manifest = results.manifest
+    records = [manifest.ensemble(name) for name in results.names(ensemble)]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # kernels, Arrow and DuckDB free the GIL
+        for name in dict.fromkeys(record.settings["state"] for record in records):
+            stored, state = manifest.states[name], results.state(name)
+            own = [record for record in records if record.settings["state"] == name]
+            hulls = any(record.settings["scores"] for record in own)
+            ready = stored_state(name, stored, state, hulls)
+            if ready.record.folder == stored.folder:  # or its scores are of other definitions
+                named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
+                faults += filter(None, map(_fault, named))
+            searches = [each for each in manifest.searches if each.settings["state"] == name]
+            faults += filter(
+                None, (_fault(partial(best_plan, results.out, s, state)) for s in searches)
+            )
+            inputs = [
+                partial(_check_inputs, results.out, each, state) for each in (*searches, *own)
+            ]
+            faults += filter(None, map(_fault, inputs))
+            for record in own:
+                try:
+                    audit = _Verifying(results.out, record, ready, replay_all)
+                except (StoreError, InputError) as error:
+                    faults.append(str(error))
+                    continue
+                faults += audit.step_faults(results.manifest)
+                faults += filter(None, threads.map(_fault, audit.checks()))
+                rows.append(audit.row())
+    if faults := list(dict.fromkeys(faults)):
+        more = [f"and {len(faults) - MOST_FAULTS:,} more."] * (len(faults) > MOST_FAULTS)
+        lines = [
+            f"{results.out} has {counted(len(faults), 'fault')}:",
+            *faults[:MOST_FAULTS],
+            *more,
+        ]
+        lines.append(
+            "Move each file out of OUT, and run the study again to have it made anew. Or restore it"
+            " from a copy."
+        )
+        raise StoreError("\n  ".join(lines))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _fault(check: Check) -> str | None:
+    try:
+        check()
+    except StoreError as error:
+        return str(error)
+    return None
+
+
+class _Verifying:
+    def __init__(
+        self, out: Folder, record: EnsembleRecord, ready: PreparedState, replay_all: bool
+    ) -> None:
+        self._record, self._folder = record, out / record.folder
+        self._ledger, self._skipped = read_ledger(out, record), []
+        ensemble = stored_ensemble(record)
+        self._job = Job(ensemble, ready, None, read_base(out, record), record)
+        # Scores of another release or of earlier inputs may rightly differ from today's.
+        self._may_differ, self._differs = self._job.scores.scores != self._ledger.scores, False
+        self._shards = list(self._ledger.shards())
+        self._replayed = self._shards if replay_all else self._shards[:1] + self._shards[1:][-1:]
+        self._sampler, self._audit = None, None
+        if ensemble.settings.method == "imported":
+            self._skipped.append("contiguity, rules and replay, as the plans were imported")
+            self._replayed = []
+            return
+        if record.stream_version != STREAM_VERSION:
+            release = record.versions["manymaps"]
+            self._skipped.append(f"replay, as manymaps {release} had another random stream")
+            self._replayed = []
+        weights = read_weights(self._folder)
+        sampler = EnsembleSetup(ensemble, ready.state, ready.graph, weights)
+        if not has_inputs(record, ready.state) or changed_input(out, record, ready.state):
+            self._skipped.append("contiguity, rules and replay, as its state has other inputs now")
+            self._replayed = []
+            return
+        self._sampler = sampler
+        law, nest = sampler.law, ensemble.settings.nest
+        start = law.kept and law.kept.plan
+        bounds = Bounds(nest, nest) if nest else sampler.bounds
+        self._audit = Audit(
+            sampler.graph,
+            bounds,
+            law.rules,
+            law.rule_names,
+            start,
+            district_labels(ensemble.settings, ready.state),
+        )
+
+    def row(self) -> tuple[object, ...]:
+        counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
+        stale = ["scores, which the next run will recompute"] if self._differs else []
+        return self._record.name, self._ledger.status, *counts, "; ".join(stale + self._skipped)
+
+    def step_faults(self, now: Manifest) -> Iterator[str]:
+        """A run may have extended it since the record was read."""
+        ledger, settings = self._ledger, self._record.settings
+        where = f"{self._folder}/ledger.json"
+        for chain, shards in enumerate(ledger.chains):
+            due = 1
+            for shard in shards:
+                if (shard.chain, shard.first_step) != (chain, due):
+                    yield f"{where} lists {shard.file} where step {due:,} of chain {chain} is due."
+                due = shard.last_step + 1
+        if ledger.status == "complete" and self._sampler and self._record in now.ensembles:
+            steps = ledger.steps() + [0] * (settings["chains"] - len(ledger.chains))
+            for chain, found in enumerate(steps):
+                if found != (due := settings["steps"]):
+                    yield f"{where} is complete with {found:,} steps of chain {chain}, not {due:,}."
+
+    def checks(self) -> list[Check]:
+        replayed = {shard.file for shard in self._replayed}
+        return [partial(self._check, shard, shard.file in replayed) for shard in self._shards]
+
+    def _check(self, shard: Shard, replays: bool) -> None:
+        check_hash(self._folder, shard)
+        changes = read_changes(self._folder / "assignments", shard.file)
+        name = f"{self._folder}/assignments/{shard.file}"
+        if self._audit and (fault := self._audit.fault(changes, shard.first_step, shard.last_step)):
+            raise StoreError(f"{name} is wrong: {fault}.")
+        if replays and not self._replays(shard, changes):
+            raise StoreError(f"{name} does not hold the plans that its seed gives.")
+        job = self._job
+        expected = job.ready.scorer.score(changes, shard.last_step, job.hulls, job.base)
+        for table in self._ledger.columns:
+            folder = self._folder / self._ledger.scores / table
+            if not self._may_differ:
+                _check_scores(folder, shard.file, expected[table])
+                continue
+            found = folder.read_table(shard.file)
+            if table not in expected or _differing_column(expected[table], found):
+                self._differs = True
+
+    def _replays(self, shard: Shard, stored: Changes) -> bool:
+        """Another release may pause sooner, so the steps that both have are compared."""
+        sampler = self._sampler
+        assert sampler is not None  # or nothing is replayed
+        segment = Segment.of(sampler, self._ledger.chains[shard.chain], shard)
+        drawn, last = replay(sampler.graph, sampler.weights, sampler.law, self._folder, segment)
+        rows = int(np.searchsorted(stored.first_step, last, "right"))
+        steps, district, offset, runs = stored
+        same = steps[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]]
+        return all(map(np.array_equal, drawn, same))
+
+
+def _check_inputs(out: Folder, record: EnsembleRecord, state: State) -> None:
+    if change := changed_input(out, record, state):
+        raise StoreError(
+            f"{stored_ensemble(record)} is scored on other inputs than it was drawn on: {change}."
+            " Run its study with the inputs that it had."
+        )
+
+
+def _check_named(out: Folder, ready: PreparedState, plan: str) -> None:
+    for table, expected in ready.scorer.score_plan(ready.state.plans[plan]).items():
+        _check_scores(out / ready.record.plans[plan].folder, f"{table}.parquet", expected)
+
+
+def _check_scores(folder: Folder, name: str, expected: pa.Table) -> None:
+    found = folder.read_table(name)
+    if column := _differing_column(found, expected):
+        raise StoreError(f"{folder}/{name} has other values of {column} than its plans.")
+
+
+def _differing_column(found: pa.Table, expected: pa.Table) -> str | None:
+    """Fractions may differ in their last digits, as atan does between machines."""
+    for name in expected.column_names:
+        if name not in found.column_names or len(found) != len(expected):
+            return name
+        ours, theirs = found[name], expected[name]
+        if pa.types.is_dictionary(theirs.type):
+            ours, theirs = ours.cast(pa.string()), theirs.cast(pa.string())
+        if not ours.equals(theirs) and not (
+            pa.types.is_floating(ours.type)
+            and np.allclose(ours.to_numpy(), theirs.to_numpy(), 1e-12, 1e-14, equal_nan=True)
+        ):
+            return name
+    return None

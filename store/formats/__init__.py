@@ -1,0 +1,1 @@
+"""Files for exchanging plans with other tools."""
