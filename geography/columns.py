@@ -1,14 +1,15 @@
 """A table of units, and its columns as checked ids, labels and counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from manymaps.errors import InputError, listing, suggestion
-from manymaps.geography.graph import name_units
 from manymaps.geography.limits import MAX_TOTAL
+from manymaps.geography.messages import name_units
 from manymaps.geography.numbers import decimal_mark, read_numbers
 from manymaps.jit import Array
 
@@ -18,11 +19,19 @@ ROUNDED_ID = r"\d([.,]\d+)?E\+\d+"
 
 
 @dataclass(frozen=True)
+class Opaque:
+    """A placeholder for a value in memory that is neither a number nor text, such as a shape."""
+
+
+@dataclass(frozen=True)
 class UnitTable:
+    """A table with a row for each unit, whose columns are checked as they are asked for."""
+
     frame: pd.DataFrame  # indexed by unit id
     source: str  # for messages
     delimiter: str | None = None  # of a CSV
     decimal: str | None = None  # where the study gives it
+    from_memory: bool = False  # then only None and NaN are missing values, and "NA" is a label
 
     @property
     def ids(self) -> Array:
@@ -43,6 +52,11 @@ class UnitTable:
             raise InputError(
                 f'{self.source} has {len(places)} columns called "{name}".', "Rename all but one."
             )
+        if len(column) and isinstance(column.iloc[0], Opaque):
+            raise InputError(
+                f'column "{name}" of {self.source} holds objects that are not numbers or text.',
+                "Convert them, or name another column.",
+            )
         return column
 
     def rows(self, which: Array) -> "UnitTable":
@@ -52,28 +66,28 @@ class UnitTable:
         """The table indexed by the column `name` as text, or else by its present index."""
         ids = as_text(self.frame.index.to_series() if name is None else self.column(name))
         if (blank := np.flatnonzero(ids.isna())).size:
+            holder = "the index" if name is None else f'column "{name}"'
             raise InputError(
-                f'column "{name}" of {self.source} is blank in rows {listing(blank + 1)}.',
+                f"{holder} of {self.source} is blank in rows {listing(blank + 1)}.",
                 "Give every unit an id.",
             )
         check_ids(ids, self.source)
         return replace(self, frame=self.frame.set_axis(pd.Index(ids.to_numpy(object), object)))
 
     def labels(self, name: str) -> Array:
-        """A column of counties or districts as text, with None where there is no value."""
+        """Return a column of counties or districts as text, with None where there is no value."""
         labels = as_text(self.column(name))
         spellings = pd.Series(sorted(labels.dropna().unique()), dtype=object)
-        spellings = spellings[~spellings.str.fullmatch(NO_VALUE, case=False)]
-        tidy = spellings.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
-        # 1, 01 and 1.0 are one district.
-        tidy = tidy.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
-        exponent = tidy.str.fullmatch(r"\d(\.\d+)?[eE]\+0\d")  # as numpy's savetxt writes them
-        tidy[exponent] = [f"{float(each):.10g}" for each in tidy[exponent]]
-        tidy = tidy.groupby(tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)).transform("first")
+        if not self.from_memory:
+            spellings = spellings[~spellings.str.fullmatch(NO_VALUE, case=False)]
+        tidy = _tidy_labels(spellings)
         labels = labels.map(dict(zip(spellings, tidy, strict=True))).astype(object)
-        for _, alike in tidy.drop_duplicates().groupby(
-            lambda row: tidy[row].casefold().rstrip(".")
-        ):
+        self._refuse_near_duplicates(name, labels, tidy.drop_duplicates())
+        return labels.to_numpy(object, na_value=None)
+
+    def _refuse_near_duplicates(self, name: str, labels: pd.Series, distinct: pd.Series) -> None:
+        """Refuse two labels that differ only in case or in a final full stop."""
+        for _, alike in distinct.groupby(lambda row: distinct[row].casefold().rstrip(".")):
             if len(alike) > 1:
                 rarest = labels[labels.isin(alike)].value_counts().idxmin()
                 other = alike[alike != rarest].iloc[0]
@@ -83,7 +97,6 @@ class UnitTable:
                     f'has "{other}", and also "{rarest}"',
                     "Spell them alike if they are one, or else rename one.",
                 )
-        return labels.to_numpy(object, na_value=None)
 
     def numbers(self, name: str) -> Array:
         """A column as floats, with NaN for whatever is not a number."""
@@ -121,6 +134,39 @@ class UnitTable:
         if wrong.any():
             units = name_units(self.frame.index[wrong])
             raise InputError(f'column "{name}" of {self.source} {fault} for {units}.', fix)
+
+
+class ColumnReader(Protocol):
+    """Anything that gives checked columns by name: one table, or several that are joined."""
+
+    @property
+    def ids(self) -> Array: ...
+
+    def labels(self, name: str) -> Array: ...
+
+    def counts(self, name: str) -> Array: ...
+
+
+def unit_fields(
+    table: ColumnReader, population: str | None, county: str | None, tallies: Sequence[str]
+) -> dict[str, Any]:
+    """Read the fields of a `DualGraph` that come from columns."""
+    return {
+        "unit": table.ids,
+        "population": table.counts(population) if population else np.full(len(table.ids), np.nan),
+        "county": None if county is None else table.labels(county),
+        "tallies": {name: table.counts(name) for name in tallies},
+    }
+
+
+def _tidy_labels(spellings: pd.Series) -> pd.Series:
+    """Give one spelling to the labels that mean the same, such as 1, 01 and 1.0."""
+    tidy = spellings.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
+    tidy = tidy.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    exponent = tidy.str.fullmatch(r"\d(\.\d+)?[eE]\+0\d")  # as numpy's savetxt writes them
+    tidy[exponent] = [f"{float(each):.10g}" for each in tidy[exponent]]
+    without_zeros = tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)
+    return tidy.groupby(without_zeros).transform("first")
 
 
 def named(name: str, names: Iterable[object]) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from manymaps.errors import InputError, counted, listing
+from manymaps.geography.messages import name_units
 from manymaps.geography.order import locality_order
 from manymaps.jit import Array
 
@@ -91,10 +92,19 @@ class DualGraph:
         return f"{counted(len(pairs), 'edge')}: {listing(pairs)}"
 
     def to_networkx(self) -> "nx.Graph":
-        """A graph keyed by unit id, with GerryChain's names for the measures."""
-        from manymaps.geography.networkx_graphs import to_networkx
+        """Return a networkx graph keyed by unit id, with GerryChain's names for the measures."""
+        from manymaps.geography.networkx_graphs import build_networkx
 
-        return to_networkx(self)
+        by_unit = {
+            **self.tallies,
+            "population": self.population,
+            "county": self.county,
+            "area": self.area,
+            "boundary_node": self.outer_border > 0,
+            "boundary_perim": self.outer_border,
+        }
+        by_edge = {"shared_perim": self.length, "chord": self.chord, "is_bridge": self.is_bridge}
+        return build_networkx(self.unit, self.edges, by_unit, by_edge)
 
     @staticmethod
     def from_networkx(
@@ -103,22 +113,20 @@ class DualGraph:
         county: str | None = None,
         tallies: Sequence[str] = (),
     ) -> "DualGraph":
-        """The graph of a networkx graph; the arguments name its node attributes."""
-        from manymaps.geography.networkx_graphs import from_networkx
+        """Build a `DualGraph` from a networkx graph, whose node ids become the units' ids.
 
-        return from_networkx(graph, population, county, tallies)
+        `population`, `county` and `tallies` name node attributes. Measures are read from the
+        attributes that GerryChain writes: `area`, `boundary_perim` and `shared_perim`.
+        """
+        from manymaps.geography.columns import unit_fields
+        from manymaps.geography.networkx_graphs import measures, node_table
+
+        table = node_table(graph, "the graph").with_ids(None)
+        fields = unit_fields(table, population, county, tallies)
+        return DualGraph(**fields, **measures(graph)).canonical()
 
 
 def components(nodes: int, edges: Array) -> Array:
     """The number of each node's connected component."""
     matrix = sparse.coo_array((np.ones(len(edges), bool), tuple(edges.T)), shape=(nodes, nodes))
     return sparse.csgraph.connected_components(matrix, directed=False)[1]
-
-
-def name_units(ids: Array) -> str:
-    return f"{counted(len(ids), 'unit')}: {listing(sorted(ids))}"
-
-
-def name_every_unit(ids: Array) -> str:
-    """For the record of a repair, which leaves none out."""
-    return f"{counted(len(ids), 'unit')}: {', '.join(sorted(ids))}"

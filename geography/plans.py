@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from manymaps.errors import InputError
-from manymaps.geography.graph import DualGraph, name_units
+from manymaps.geography.graph import DualGraph
 from manymaps.geography.limits import MAX_DISTRICTS
+from manymaps.geography.messages import name_units
 from manymaps.jit import Array
 
 # Districtr's -1, and the Census's ZZ for water that no district claims.

@@ -38,7 +38,7 @@ def repair_map(states: dict[str, State]) -> Figure:
 
 def _spots(state: State) -> dict[str, Array]:
     graph = state.graph
-    spots = {kind: pd.Index(graph.unit).get_indexer(ids) for kind, ids in state.spots.items()}
+    spots = {kind: pd.Index(graph.unit).get_indexer(ids) for kind, ids in state.flagged.items()}
     spots["bridge"] = np.unique(graph.edges[graph.is_bridge])
     for name, plan in state.plans.items():
         spots[f'cut off in "{name}"'] = _cut_off(plan, state)

@@ -8,8 +8,18 @@ from manymaps.geography.plans import NamedPlan
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """A state as it was read from its files: its dual graph, its elections and its named plans.
+
+    Attributes:
+        graph: The units and their borders.
+        elections: For each election, its two parties and the names of their tallies of votes.
+        plans: The enacted and proposed plans, by name.
+        repairs: A sentence for each thing that reading the files changed or found odd.
+        flagged: The ids of the units that had each kind of fault. It is not stored with results.
+    """
+
     graph: DualGraph
-    elections: dict[str, dict[str, str]] = field(default_factory=dict)  # party -> its tally
+    elections: dict[str, dict[str, str]] = field(default_factory=dict)
     plans: dict[str, NamedPlan] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
-    spots: dict[str, list[str]] = field(default_factory=dict)  # unit ids by trouble; not stored
+    flagged: dict[str, list[str]] = field(default_factory=dict)

@@ -130,7 +130,7 @@ def test_jittered_maps_are_repaired_alike_in_any_order_and_system(seed):
     assert state.repairs
     assert shapely.coverage_is_valid(shapely.from_wkb(graph.polygons))
     assert graph.area.sum() == pytest.approx(clean.area.sum(), rel=1e-4)
-    assert "hole" not in state.spots
+    assert "hole" not in state.flagged
     long = {ends for ends, length in by_edge(clean, clean.length).items() if length > KM}
     assert long <= by_edge(graph, graph.length).keys()
     assert graph.outer_border.sum() == pytest.approx(clean.outer_border.sum(), rel=0.01)
@@ -143,7 +143,7 @@ def test_jittered_maps_are_repaired_alike_in_any_order_and_system(seed):
 def test_an_overlap_does_not_double_a_border():
     state = read_shapes([box(0, 0, 2.1, 1), box(2, 0, 3, 1)])
     assert_measures(state.graph, {"a": box(0, 0, 2, 1), "b": box(2, 0, 3, 1)}, KM)
-    assert state.spots["overlap"] == ["a", "b"]
+    assert state.flagged["overlap"] == ["a", "b"]
 
 
 def test_a_unit_drawn_on_top_of_another_survives():
@@ -160,7 +160,7 @@ def test_a_sliver_is_closed():
 def test_a_bow_tie_keeps_both_halves():
     state = read_shapes([Polygon([(0, 0), (2, 2), (2, 0), (0, 2)]), box(2, 0, 3, 2)])
     assert state.graph.area == pytest.approx([2 * KM**2] * 2)
-    assert state.spots["invalid polygon"] == state.spots["several parts"] == ["a"]
+    assert state.flagged["invalid polygon"] == state.flagged["several parts"] == ["a"]
 
 
 @pytest.mark.parametrize("last", [Polygon(), None, shapely.Point(9, 9), box(5, 5, 6, 6)])
@@ -258,4 +258,4 @@ def test_north_carolina(data):
     new = read(data / "nc/nc_2020_vtd.parquet", id="GEOID20", population="pop", county="county")
     edges = edges_table(new.graph).to_pandas()
     assert (len(edges), edges.crosses_county.sum()) == (7529, 1303)
-    assert len(new.spots["overlap"]) == 4
+    assert len(new.flagged["overlap"]) == 4

@@ -5,7 +5,7 @@ import pandas as pd
 
 from manymaps.errors import InputError, counted
 from manymaps.geography.columns import check_ids, refuse_rounded_ids
-from manymaps.geography.graph import name_units
+from manymaps.geography.messages import name_units
 from manymaps.jit import Array
 
 CENSUS_IDS = {5: "counties", 11: "tracts or precincts", 12: "block groups", 15: "blocks"}

@@ -9,10 +9,11 @@ import pandas as pd
 
 from manymaps.errors import InputError, listing
 from manymaps.geography.columns import UnitTable, named
-from manymaps.geography.graph import name_units
+from manymaps.geography.messages import name_units
 from manymaps.geography.plans import NamedPlan, labelled_plan
 from manymaps.geography.readers.csv_cells import Sheet, read_sheet
 from manymaps.geography.readers.matching import positions, row_of_each_unit
+from manymaps.geography.readers.snapshots import is_snapshot, read_snapshot
 from manymaps.jit import Array
 
 DISTRICT_COLUMN = re.compile(
@@ -28,18 +29,18 @@ def read_plan(
     id_column: str | None = None,
     column: str | None = None,
 ) -> NamedPlan:
-    """`state_id` is what the state's own file calls its ids. The study may name the two columns."""
-    table = _below_title(read_sheet(path), units, id_column or state_id)
-    if id_column is None:
-        place = _id_place(table.frame, units, state_id)
-        _refuse_other_ids(table, place, units, state_id)
+    """Read a plan file, and match its rows to the ids in `units`.
+
+    `state_id` is what the state's own file calls its ids. `id_column` and `column` name the plan's
+    columns of ids and of districts, which are otherwise found from their names and values.
+    """
+    if is_snapshot(path):
+        table = read_snapshot(path).table(path.name)
+        ids = table.frame.index.to_series()
     else:
-        table.column(id_column)
-        place = table.find(id_column)[0]
-    ids = table.frame.iloc[:, place]
+        table, ids = _read_csv(path, units, state_id, id_column)
     rows = row_of_each_unit(ids, units, path.name)
-    others = table.frame.iloc[:, np.arange(table.frame.shape[1]) != place]
-    table = replace(table, frame=others.set_axis(ids.fillna("(no id)").astype(object)))
+    table = replace(table, frame=table.frame.set_axis(ids.fillna("(no id)").astype(object)))
     column = column or _district_column(table.rows(rows))
     if len(unknown := np.setdiff1d(np.flatnonzero(table.column(column).notna()), rows)):
         raise InputError(
@@ -47,6 +48,21 @@ def read_plan(
             "Remove those rows, or use the map that the plan was drawn on.",
         )
     return labelled_plan(table.rows(rows).labels(column), units, path.name)
+
+
+def _read_csv(
+    path: Path, units: Array, state_id: str | None, id_column: str | None
+) -> tuple[UnitTable, pd.Series]:
+    """Split a CSV into its column of ids and a table of its other columns."""
+    table = _below_title(read_sheet(path), units, id_column or state_id)
+    if id_column is None:
+        place = _id_place(table.frame, units, state_id)
+        _refuse_other_ids(table, place, units, state_id)
+    else:
+        table.column(id_column)  # refuses a name that is missing or ambiguous
+        place = table.find(id_column)[0]
+    others = table.frame.iloc[:, np.arange(table.frame.shape[1]) != place]
+    return replace(table, frame=others), table.frame.iloc[:, place]
 
 
 def _id_place(frame: pd.DataFrame, units: Array, state_id: str | None = None) -> int:

@@ -8,14 +8,14 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from manymaps.errors import InputError
+from manymaps.geography.columns import unit_fields
 from manymaps.geography.graph import DualGraph
-from manymaps.geography.networkx_graphs import unit_fields
 from manymaps.geography.plans import NamedPlan, labelled_plan
 from manymaps.geography.readers.plan_files import read_plan
-from manymaps.geography.readers.tables import Columns, join
+from manymaps.geography.readers.tables import JoinedColumns, join
 from manymaps.geography.readers.units import Units, read_units
 from manymaps.geography.repair.bridges import bridged
-from manymaps.geography.repair.log import Notes
+from manymaps.geography.repair.log import RepairLog
 from manymaps.geography.repair.polygons import measure_polygons
 from manymaps.geography.settings import PlanFile, StateSettings
 from manymaps.geography.state import State
@@ -26,14 +26,14 @@ def read_state(settings: StateSettings, folder: Path) -> State:
 
     Columns and plans come before the polygons, which take longer, so that a fault shows early.
     """
-    units, notes = read_units(folder / settings.file, settings.layer, settings.id), Notes()
+    units, log = read_units(folder / settings.file, settings.layer, settings.id), RepairLog()
     ids, source = units.table.ids, units.table.source
-    if settings.tables and settings.id is None and units.polygons is not None:
+    if settings.tables and not units.has_ids:
         raise InputError(
             f"{settings.tables[0].file} is joined by id, and the units of {source} have none.",
             'Add id = "COLUMN" to the state\'s table.',
         )
-    columns = join(units.table, settings.tables, folder, notes)
+    columns = join(units.table, settings.tables, folder, log)
     fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
     _refuse_repeated_votes(settings.elections, columns)
     fields["regions"] = {name: columns.labels(name) for name in settings.regions}
@@ -42,14 +42,14 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     if units.polygons is None:
         fields |= units.measures or {}
     else:
-        fields |= measure_polygons(units.polygons, _crs(units, settings, notes), ids, source, notes)
-    graph = bridged(DualGraph(**fields), settings.bridges, source, notes).canonical()
+        fields |= measure_polygons(units.polygons, _crs(units, settings, log), ids, source, log)
+    graph = bridged(DualGraph(**fields), settings.bridges, source, log).canonical()
     order = pd.Index(ids).get_indexer(graph.unit)
     plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
-    return State(graph, settings.elections, plans, notes.sentences, notes.spots)
+    return State(graph, settings.elections, plans, log.sentences, log.flagged)
 
 
-def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: Columns) -> None:
+def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: JoinedColumns) -> None:
     for election, parties in elections.items():
         ours, theirs = parties.values()
         if columns.is_one_column(ours, theirs):
@@ -60,7 +60,7 @@ def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: Column
             )
 
 
-def _plan(name: str, settings: StateSettings, columns: Columns, folder: Path) -> NamedPlan:
+def _plan(name: str, settings: StateSettings, columns: JoinedColumns, folder: Path) -> NamedPlan:
     plan = settings.plans[name]
     if isinstance(plan, PlanFile):
         return read_plan(folder / plan.file, columns.ids, settings.id, plan.id, plan.column)
@@ -70,7 +70,7 @@ def _plan(name: str, settings: StateSettings, columns: Columns, folder: Path) ->
     return labelled_plan(columns.labels(plan), columns.ids, source)
 
 
-def _crs(units: Units, settings: StateSettings, notes: Notes) -> CRS:
+def _crs(units: Units, settings: StateSettings, log: RepairLog) -> CRS:
     try:
         crs = units.crs if settings.crs is None else CRS(settings.crs)
     except CRSError as error:
@@ -83,5 +83,5 @@ def _crs(units: Units, settings: StateSettings, notes: Notes) -> CRS:
             'Give it in the state\'s table, as crs = "EPSG:...". Degrees are often "EPSG:4326".',
         )
     if units.crs is not None and not crs.equals(units.crs, ignore_axis_order=True):
-        notes.say(f'Read the coordinates as "{crs.name}", though the file says "{units.crs.name}".')
+        log.add(f'Read the coordinates as "{crs.name}", though the file says "{units.crs.name}".')
     return crs

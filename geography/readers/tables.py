@@ -11,7 +11,8 @@ from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.columns import UnitTable, as_text, flattened, named
 from manymaps.geography.readers.csv_cells import read_sheet
 from manymaps.geography.readers.matching import row_of_each_unit
-from manymaps.geography.repair.log import Notes
+from manymaps.geography.readers.snapshots import is_snapshot, read_snapshot
+from manymaps.geography.repair.log import RepairLog
 from manymaps.geography.settings import TableFile
 from manymaps.jit import Array
 
@@ -25,7 +26,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Columns:
+class JoinedColumns:
     """The columns of a state's own file and of its tables, each checked where it is."""
 
     sources: list[Source]
@@ -94,7 +95,7 @@ def _refuse_lost_counts(spare: UnitTable, name: str, total: float) -> None:
         )
 
 
-def join(units: UnitTable, tables: list[TableFile], folder: Path, notes: Notes) -> Columns:
+def join(units: UnitTable, tables: list[TableFile], folder: Path, log: RepairLog) -> JoinedColumns:
     sources = [Source(units)]
     for settings in tables:
         table = _read_table(folder / settings.file, settings.id)
@@ -105,14 +106,16 @@ def join(units: UnitTable, tables: list[TableFile], folder: Path, notes: Notes) 
         matched = replace(spare, frame=frame.iloc[rows].set_axis(units.frame.index))
         spare = spare.rows(np.delete(np.arange(len(frame)), rows))
         if len(spare.ids):
-            notes.say(
+            log.add(
                 f"Left out the rows of {table.source} that match no unit: {listing(spare.ids)}."
             )
         sources.append(Source(matched, spare if settings.other_rows == "refuse" else None))
-    return Columns(sources)
+    return JoinedColumns(sources)
 
 
 def _read_table(path: Path, id_column: str) -> UnitTable:
+    if is_snapshot(path):
+        return read_snapshot(path).table(path.name)
     if path.suffix.lower() == ".parquet":
         try:
             return UnitTable(flattened(with_index_column(pd.read_parquet(path))), path.name)

@@ -12,13 +12,16 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import shapely
+from pyproj import CRS
 
 from manymaps.errors import InputError
 from manymaps.geography.columns import UnitTable, as_text, check_ids, flattened
-from manymaps.geography.graph import name_units
 from manymaps.geography.limits import check_units
+from manymaps.geography.messages import name_units
 from manymaps.geography.networkx_graphs import measures, node_table
+from manymaps.geography.readers.files import files_of
 from manymaps.geography.readers.layers import Layer, open_layer
+from manymaps.geography.readers.snapshots import Snapshot, is_snapshot, read_snapshot
 from manymaps.geography.readers.tables import with_index_column
 from manymaps.jit import Array
 
@@ -32,13 +35,17 @@ DAMAGE = (
 @dataclass(frozen=True)
 class Units:
     table: UnitTable  # indexed by id
-    measures: dict[str, Array] | None = None  # of a graph
+    measures: dict[str, Any] | None = None  # of a graph
     polygons: Array | None = None
     crs: Any = None
     rows: Array | None = None  # each unit's place in the file, if the table is in another order
+    has_ids: bool = True  # or else the units are known only by their row numbers
 
 
 def read_units(path: Path, layer: str | None, id_column: str | None) -> Units:
+    """Read a state's `file`, in any of its formats. `layer` picks one where it holds several."""
+    if is_snapshot(path):
+        return _from_snapshot(read_snapshot(path), path.name, id_column)
     try:
         with open_layer(path, layer) as found:
             if found.kind == "graph":
@@ -127,14 +134,31 @@ def _read_polygons(layer: Layer, source: str, id_column: str | None) -> Units:
         _refuse_unpaired(layer.path, source)
     table = with_index_column(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     table = UnitTable(flattened(table), source).with_ids(id_column)
-    # Repairs and sums of lengths go by position, so the rows' order must not reach them.
+    return _in_id_order(table, frame.geometry.to_numpy(), frame.crs, id_column is not None)
+
+
+def _in_id_order(table: UnitTable, polygons: Array, crs: CRS | None, has_ids: bool) -> Units:
+    """Sort polygons by id, so that the file's order cannot reach repairs or sums of lengths."""
     by_id = np.argsort(table.ids.astype(str))
-    return Units(table.rows(by_id), None, frame.geometry.to_numpy()[by_id], frame.crs, by_id)
+    return Units(table.rows(by_id), polygons=polygons[by_id], crs=crs, rows=by_id, has_ids=has_ids)
+
+
+def _from_snapshot(snapshot: Snapshot, source: str, id_column: str | None) -> Units:
+    check_units(len(snapshot.frame), source)
+    table = snapshot.table(source).with_ids(id_column)
+    if not snapshot.by_edge:
+        polygons = shapely.from_wkb(snapshot.by_unit["polygons"])
+        crs = None if snapshot.crs is None else CRS(snapshot.crs)
+        return _in_id_order(table, polygons, crs, snapshot.has_ids or id_column is not None)
+    # A DualGraph's polygons were repaired and measured already, so they count among its measures.
+    fields = snapshot.by_unit | snapshot.by_edge
+    edges, rows = np.column_stack([fields.pop("a"), fields.pop("b")]), fields.pop("row", None)
+    return Units(table, {**fields, "edges": edges, "projection": snapshot.crs}, rows=rows)
 
 
 def _refuse_unpaired(path: Path, source: str) -> None:
     """A shapefile pairs rows with shapes by place, and GDAL stops at the end of the shorter."""
-    parts = {each.suffix.lower(): each for each in path.parent.iterdir() if each.stem == path.stem}
+    parts = {each.suffix.lower(): each for each in files_of(path)}
     if ".dbf" in parts and ".shx" in parts:
         rows = np.fromfile(parts[".dbf"], "<u4", count=2)[1]
         if rows != (shapes := (parts[".shx"].stat().st_size - 100) // 8):

@@ -8,8 +8,9 @@ import shapely
 from scipy.cluster.hierarchy import DisjointSet
 
 from manymaps.errors import InputError
-from manymaps.geography.graph import DualGraph, components, name_units
-from manymaps.geography.repair.log import Notes
+from manymaps.geography.graph import DualGraph, components
+from manymaps.geography.messages import name_units
+from manymaps.geography.repair.log import RepairLog
 from manymaps.jit import Array
 
 REACHES = 2.0 ** np.arange(26)  # metres; the last spans any projected map
@@ -17,17 +18,17 @@ FEW_PIECES = 20
 
 
 def bridged(
-    graph: DualGraph, given: list[list[str]] | None, source: str, notes: Notes
+    graph: DualGraph, given: list[list[str]] | None, source: str, log: RepairLog
 ) -> DualGraph:
     """The graph with the study's bridges, or else with those that its polygons call for."""
-    graph = _adopt_unmeasured(graph, notes)
+    graph = _adopt_unmeasured(graph, log)
     if given is not None:
-        graph = _with_given(graph, given, source, notes)
+        graph = _with_given(graph, given, source, log)
     elif graph.polygons is not None:
-        graph = _with_nearest(graph, source, notes)
+        graph = _with_nearest(graph, source, log)
     unmeasured = np.isnan(graph.length)
     if unmeasured.any() and (graph.length > 0).any():
-        notes.say(
+        log.add(
             f"Scores of length are NULL, for want of `shared_perim` on {graph.name_edges(unmeasured)}."
             " Measure those, or list them in `bridges`."
         )
@@ -53,7 +54,7 @@ def _add(graph: DualGraph, pairs: list[tuple[int, int]]) -> DualGraph:
     )
 
 
-def _adopt_unmeasured(graph: DualGraph, notes: Notes) -> DualGraph:
+def _adopt_unmeasured(graph: DualGraph, log: RepairLog) -> DualGraph:
     """People bridge a GerryChain graph's islands with edges that have no `shared_perim`."""
     unmeasured = np.isnan(graph.length)
     if not 0 < unmeasured.sum() < len(unmeasured) / 2:
@@ -64,11 +65,11 @@ def _adopt_unmeasured(graph: DualGraph, notes: Notes) -> DualGraph:
     is_island = np.bincount(piece, ~inland) > 0
     adopted = unmeasured & (piece[a] != piece[b]) & is_island[piece[a]] & is_island[piece[b]]
     for one, other in sorted(map(sorted, graph.unit[graph.edges[adopted]])):
-        notes.say(f"Took the edge from {one} to {other}, which has no length, as a bridge.")
+        log.add(f"Took the edge from {one} to {other}, which has no length, as a bridge.")
     return _mark(graph, adopted)
 
 
-def _with_given(graph: DualGraph, given: list[list[str]], source: str, notes: Notes) -> DualGraph:
+def _with_given(graph: DualGraph, given: list[list[str]], source: str, log: RepairLog) -> DualGraph:
     position = {unit: i for i, unit in enumerate(graph.unit)}
     if unknown := {unit for pair in given for unit in pair} - set(position):
         raise InputError(
@@ -82,17 +83,17 @@ def _with_given(graph: DualGraph, given: list[list[str]], source: str, notes: No
         pair = position[one], position[other]
         edge = (ends == sorted(pair)).all(axis=1)
         if (graph.length[edge] > 0).any():
-            notes.say(f"{one} and {other} share a border, so they need no bridge.")
+            log.add(f"{one} and {other} share a border, so they need no bridge.")
             continue
         if edge.any():
             graph = _mark(graph, edge)
         else:
             new.append(pair)
-        notes.say(f"Bridged {one} to {other}, as the study asks.")
+        log.add(f"Bridged {one} to {other}, as the study asks.")
     return _add(graph, new)
 
 
-def _with_nearest(graph: DualGraph, source: str, notes: Notes) -> DualGraph:
+def _with_nearest(graph: DualGraph, source: str, log: RepairLog) -> DualGraph:
     """In each round every island takes its best bridge, so their number at least halves."""
     units = len(graph.unit)
     piece = components(units, graph.edges)
@@ -119,7 +120,7 @@ def _with_nearest(graph: DualGraph, source: str, notes: Notes) -> DualGraph:
         ):
             if joined.merge(piece[a], piece[b]):
                 pairs.append((a, b))
-                notes.say(f"Bridged {graph.unit[a]} to {graph.unit[b]}, {distance:,.0f} m away.")
+                log.add(f"Bridged {graph.unit[a]} to {graph.unit[b]}, {distance:,.0f} m away.")
         assert pairs
         graph = _add(graph, pairs)
         piece = components(units, graph.edges)

@@ -7,10 +7,10 @@ import shapely
 from scipy.spatial import KDTree
 
 from manymaps.errors import InputError, counted
-from manymaps.geography.graph import name_units
+from manymaps.geography.messages import name_units
 from manymaps.geography.repair.borders import loose_sides, match_segments, measure, vertex_numbers
 from manymaps.geography.repair.junctions import SNAP, add_junctions
-from manymaps.geography.repair.log import Notes
+from manymaps.geography.repair.log import RepairLog
 from manymaps.jit import Array
 
 POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]
@@ -24,17 +24,17 @@ THIN = 0.1  # a gap's width over its perimeter: a square's is 0.25
 class Coverage:
     """`polygons` and their `segments`, kept in step through each repair."""
 
-    def __init__(self, polygons: Array, ids: Array, source: str, notes: Notes) -> None:
-        self.polygons, self.ids, self.source, self.notes = polygons.copy(), ids, source, notes
+    def __init__(self, polygons: Array, ids: Array, source: str, log: RepairLog) -> None:
+        self.polygons, self.ids, self.source, self.log = polygons.copy(), ids, source, log
         invalid = np.flatnonzero(~shapely.is_valid(polygons))
         self._replace(invalid, polygons[invalid], "has a polygon with no area for")
-        notes.units("invalid polygon", "Repaired the invalid polygon of", ids[invalid])
+        log.add_units("invalid polygon", "Repaired the invalid polygon of", ids[invalid])
 
     def repair(self) -> None:
         unmatched, polygons = add_junctions(self.polygons, self.segments)
         if unmatched.size:
             self._replace(unmatched, polygons, "has a polygon with no area for")
-        self.notes.units(
+        self.log.add_units(
             "mismatched border",
             "Added the corners of neighbours to the sides of",
             self.ids[unmatched],
@@ -46,13 +46,13 @@ class Coverage:
             slivers = pd.concat([slivers, cracks.assign(gap=-1 - cracks["gap"])])
         if len(slivers):
             self._clean(self._misfits(0))
-        self.notes.units(
+        self.log.add_units(
             "sliver",
             f"Closed {counted(slivers['gap'].nunique(), 'sliver')}, the widest"
             f" {slivers['width'].max():,.2f} m across, beside",
             self.ids[slivers["unit"].unique()],
         )
-        self.notes.units(
+        self.log.add_units(
             "hole",
             f"Left {counted(holes['gap'].nunique(), 'hole')} open, to count as state border, beside",
             self.ids[holes["unit"].unique()],
@@ -111,7 +111,7 @@ class Coverage:
             )
             changed = np.union1d(at_fault, np.flatnonzero((change > 1e-3) | snapped))
             share = change / shapely.area(before)
-            self.notes.units(
+            self.log.add_units(
                 "overlap",
                 f"Removed overlaps and near misses, changing no area by more than {100 * share.max():.2g}%"
                 f" ({self.ids[share.argmax()]}), at",

@@ -1,21 +1,24 @@
-"""The record of what reading a state changed, or found odd."""
+"""The log of what reading a state changed, or found odd."""
 
 from dataclasses import dataclass, field
 
-from manymaps.geography.graph import name_every_unit
+from manymaps.geography.messages import name_every_unit
 from manymaps.jit import Array
 
 
 @dataclass
-class Notes:
-    sentences: list[str] = field(default_factory=list)
-    spots: dict[str, list[str]] = field(default_factory=dict)  # a kind of trouble -> unit ids
+class RepairLog:
+    """The sentences that report a state's repairs, and the units that each kind of fault touched."""
 
-    def say(self, sentence: str) -> None:
+    sentences: list[str] = field(default_factory=list)
+    flagged: dict[str, list[str]] = field(default_factory=dict)  # a kind of fault -> unit ids
+
+    def add(self, sentence: str) -> None:
+        """Add a sentence to the log."""
         self.sentences.append(sentence)
 
-    def units(self, kind: str, opening: str, ids: Array) -> None:
-        """A sentence that ends with every one of the units, if there are any."""
+    def add_units(self, kind: str, opening: str, ids: Array) -> None:
+        """Flag units with a kind of fault, and log `opening` followed by their ids, if any."""
         if len(ids):
-            self.say(f"{opening} {name_every_unit(ids)}.")
-            self.spots[kind] = sorted(ids)
+            self.add(f"{opening} {name_every_unit(ids)}.")
+            self.flagged[kind] = sorted(ids)

@@ -7,22 +7,22 @@ import shapely
 from pyproj import CRS
 
 from manymaps.errors import InputError
-from manymaps.geography.graph import name_units
+from manymaps.geography.messages import name_units
 from manymaps.geography.repair.borders import measure
 from manymaps.geography.repair.coverage import POLYGONAL, Coverage, refuse_empty
-from manymaps.geography.repair.log import Notes
+from manymaps.geography.repair.log import RepairLog
 from manymaps.geography.repair.projection import equal_area, project
 from manymaps.jit import Array
 
 
 def measure_polygons(
-    polygons: Array, crs: CRS, ids: Array, source: str, notes: Notes
+    polygons: Array, crs: CRS, ids: Array, source: str, log: RepairLog
 ) -> dict[str, Any]:
     """The geometric fields of a `DualGraph`.
 
     Repairs come after projection and are set in metres, so the file's own system cannot sway them.
     """
-    polygons = _only_polygons(polygons, ids, notes)
+    polygons = _only_polygons(polygons, ids, log)
     refuse_empty(polygons, ids, source, "has no polygon for")
     points, unit = shapely.get_coordinates(polygons, return_index=True)
     if (lost := np.unique(unit[~np.isfinite(points).all(axis=1)])).size:
@@ -31,9 +31,9 @@ def measure_polygons(
             "Redraw those polygons.",
         )
     projection = equal_area(points, crs, source)
-    coverage = Coverage(project(polygons, crs, projection), ids, source, notes)
+    coverage = Coverage(project(polygons, crs, projection), ids, source, log)
     coverage.repair()
-    notes.units(
+    log.add_units(
         "several parts",
         "A unit in several parts counts as connected. So it is for",
         ids[shapely.get_num_geometries(coverage.polygons) > 1],
@@ -42,7 +42,7 @@ def measure_polygons(
     return measure(coverage.segments, coverage.polygons) | fields
 
 
-def _only_polygons(shapes: Array, ids: Array, notes: Notes) -> Array:
+def _only_polygons(shapes: Array, ids: Array, log: RepairLog) -> Array:
     """Clipping a map leaves stray lines and points beside some of its polygons."""
     shapes = shapes.copy()
     mixed = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION)
@@ -51,5 +51,5 @@ def _only_polygons(shapes: Array, ids: Array, notes: Notes) -> Array:
         shapes[unit] = shapely.MultiPolygon(
             list(parts[np.isin(shapely.get_type_id(parts), POLYGONAL)])
         )
-    notes.units("stray lines", "Kept only the polygons in the shapes of", ids[mixed])
+    log.add_units("stray lines", "Kept only the polygons in the shapes of", ids[mixed])
     return shapes
