@@ -1,1 +1,1 @@
-"""A file of units becomes a `DualGraph` of arrays."""
+"""Reads a state's units, from files or from memory, into a `State` and its `DualGraph`."""

@@ -1,4 +1,4 @@
-"""A table of units, and its columns as checked ids, labels and counts."""
+"""Defines `UnitTable`, which reads the columns of a table as checked ids, labels and counts."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -35,12 +35,15 @@ class UnitTable:
 
     @property
     def ids(self) -> Array:
+        """The id of each row."""
         return self.frame.index.to_numpy(object)
 
     def find(self, name: str) -> list[int]:
+        """List the positions of the columns called `name`, as `named` matches names."""
         return named(name, self.frame.columns)
 
     def column(self, name: str) -> pd.Series:
+        """Return the column called `name`, refusing one that is missing or ambiguous."""
         places = self.find(name)
         if not places:
             raise InputError(
@@ -60,10 +63,11 @@ class UnitTable:
         return column
 
     def rows(self, which: Array) -> "UnitTable":
+        """Return the table with only the rows at the positions `which`, in that order."""
         return replace(self, frame=self.frame.iloc[which])
 
     def with_ids(self, name: str | None) -> "UnitTable":
-        """The table indexed by the column `name` as text, or else by its present index."""
+        """Return the table indexed by unique text ids, from column `name` or its index."""
         ids = as_text(self.frame.index.to_series() if name is None else self.column(name))
         if (blank := np.flatnonzero(ids.isna())).size:
             holder = "the index" if name is None else f'column "{name}"'
@@ -99,7 +103,7 @@ class UnitTable:
                 )
 
     def numbers(self, name: str) -> Array:
-        """A column as floats, with NaN for whatever is not a number."""
+        """Return a column as floats, with NaN for whatever is not a number."""
         column = self.column(name).infer_objects()
         if pd.api.types.is_numeric_dtype(column):
             return column.to_numpy(np.float64, na_value=np.nan)
@@ -114,7 +118,7 @@ class UnitTable:
         return read_numbers(text, decimal)
 
     def counts(self, name: str) -> Array:
-        """A column of people or votes: integers if all are whole, and never rounded."""
+        """Return a column of people or votes: integers if all are whole, never rounded."""
         values = self.numbers(name)
         if (wrong := ~np.isfinite(values)).any():
             text = as_text(self.column(name))
@@ -140,11 +144,14 @@ class ColumnReader(Protocol):
     """Anything that gives checked columns by name: one table, or several that are joined."""
 
     @property
-    def ids(self) -> Array: ...
+    def ids(self) -> Array:
+        """The id of each unit."""
 
-    def labels(self, name: str) -> Array: ...
+    def labels(self, name: str) -> Array:
+        """Return a column of labels as text, with None where there is no value."""
 
-    def counts(self, name: str) -> Array: ...
+    def counts(self, name: str) -> Array:
+        """Return a column of people or votes."""
 
 
 def unit_fields(
@@ -170,7 +177,7 @@ def _tidy_labels(spellings: pd.Series) -> pd.Series:
 
 
 def named(name: str, names: Iterable[object]) -> list[int]:
-    """Where `name` is among `names`: as spelled, or failing that in another case or spacing."""
+    """List the positions of `name` in `names`: as spelled, or else in another case or spacing."""
 
     def folded(text: object) -> str:
         return " ".join(str(text).casefold().replace("_", " ").split())
@@ -181,6 +188,7 @@ def named(name: str, names: Iterable[object]) -> list[int]:
 
 
 def check_ids(ids: pd.Series, source: str) -> None:
+    """Refuse ids that occur more than once."""
     if len(repeated := ids[ids.duplicated()].unique()):
         refuse_rounded_ids(ids, source)
         raise InputError(
@@ -190,6 +198,7 @@ def check_ids(ids: pd.Series, source: str) -> None:
 
 
 def refuse_rounded_ids(ids: pd.Series, source: str) -> None:
+    """Refuse ids that a spreadsheet has turned into numbers such as 3.7E+10."""
     if len(rounded := ids[ids.str.fullmatch(ROUNDED_ID, case=False, na=False)]):
         raise InputError(
             f'a spreadsheet has rounded the ids of {source}, as in "{rounded.iloc[0]}".',
@@ -198,7 +207,7 @@ def refuse_rounded_ids(ids: pd.Series, source: str) -> None:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Values as trimmed text, missing where blank. A whole number has no ".0"."""
+    """Convert values to trimmed text, missing where blank. A whole number gets no ".0"."""
 
     def text(value: object) -> str | None:
         if isinstance(value, float) and value.is_integer():
@@ -209,7 +218,7 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def flattened(frame: pd.DataFrame) -> pd.DataFrame:
-    """Nested values get columns of their own, such as `datasets.T_20_CENS.Total`."""
+    """Give nested values columns of their own, such as `datasets.T_20_CENS.Total`."""
     parts = [frame]
     for name, column in frame.select_dtypes(include="object", exclude="string").items():
         if any(isinstance(value, dict) for value in column):

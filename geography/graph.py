@@ -1,4 +1,4 @@
-"""The dual graph: a node for each unit, and an edge where two units share a border."""
+"""The dual graph has a node for each unit, and an edge where two units share a border."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,22 +18,41 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class DualGraph:
-    """Arrays by unit and by edge. A measure that the input lacks is NaN."""
+    """A state's dual graph, held as arrays with an entry for each unit or for each edge.
 
-    unit: Array  # ids, as text
+    A unit's position is its index in those arrays. A measure that the input lacks is NaN.
+
+    Attributes:
+        unit: Each unit's id, as text.
+        population: Each unit's people.
+        area: Each unit's area.
+        outer_border: The length of the state's border along each unit.
+        edges: The positions of each edge's two units.
+        length: The length of the border that each edge's units share.
+        chord: The distance between that border's ends, summed over its pieces.
+        county: Each unit's county as text, or None where it has none.
+        tallies: More counts for each unit, such as votes, by name.
+        polygons: Each unit's repaired polygon as WKB, if the input had polygons.
+        projection: The coordinate system of `polygons`.
+        is_bridge: Whether each edge is a bridge, which joins an island. By default none is.
+        regions: More labels for each unit, like `county`, by name.
+        row: Each unit's row number in the input. By default it is the unit's position.
+    """
+
+    unit: Array
     population: Array
     area: Array
-    outer_border: Array  # the length of the state's border along the unit
-    edges: Array  # pairs of positions
+    outer_border: Array
+    edges: Array
     length: Array
     chord: Array
     county: Array | None = None
     tallies: dict[str, Array] = field(default_factory=dict)
-    polygons: Array | None = None  # WKB, in `projection`
+    polygons: Array | None = None
     projection: str | None = None
-    is_bridge: Array = field(default_factory=lambda: np.zeros(0, bool))  # by edge; none if left out
-    regions: dict[str, Array] = field(default_factory=dict)  # more labels, like `county`
-    row: Array = field(default_factory=lambda: np.zeros(0, int))  # by unit: its place in the input
+    is_bridge: Array = field(default_factory=lambda: np.zeros(0, bool))
+    regions: dict[str, Array] = field(default_factory=dict)
+    row: Array = field(default_factory=lambda: np.zeros(0, int))
 
     def __post_init__(self) -> None:
         if not len(self.is_bridge):
@@ -42,7 +61,10 @@ class DualGraph:
             object.__setattr__(self, "row", np.arange(len(self.unit)))
 
     def take(self, order: Array) -> "DualGraph":
-        """The same graph with its units in that order, and its edges sorted and pointing upward."""
+        """Return the same graph with its units in `order`.
+
+        Each edge of the result has its lower position first, and the edges are sorted.
+        """
         edges = np.sort(np.argsort(order)[self.edges], axis=1)
         by_ends = np.lexsort(edges.T[::-1])
         return replace(
@@ -63,7 +85,11 @@ class DualGraph:
         )
 
     def canonical(self) -> "DualGraph":
-        """The graph in the one order that its ids and edges determine, which chains rely on."""
+        """Return the graph in the one order that its ids and edges determine.
+
+        Chains run on this order, so their plans do not depend on the order of the input's rows. A
+        graph that is not connected is refused.
+        """
         by_id = self.take(np.argsort(self.unit.astype(str)))
         parts = by_id.pieces()
         if len(parts) > 1:
@@ -76,7 +102,10 @@ class DualGraph:
         return by_id.take(locality_order(len(self.unit), by_id.edges))
 
     def pieces(self, labels: Array | None = None) -> list[Array]:
-        """The connected pieces, largest first; with `labels`, of the units that share a label."""
+        """List the connected pieces, largest first, each as the positions of its units.
+
+        With `labels`, such as a plan's districts, only units with the same label are connected.
+        """
         edges = self.edges
         if labels is not None:
             edges = edges[labels[edges[:, 0]] == labels[edges[:, 1]]]
@@ -85,9 +114,11 @@ class DualGraph:
         return sorted(groups, key=len, reverse=True)
 
     def name_units(self, positions: Array) -> str:
+        """Count and name the units at `positions`, for a message."""
         return name_units(self.unit[positions])
 
     def name_edges(self, positions: Array) -> str:
+        """Count and name the edges at `positions`, for a message."""
         pairs = [f"{a}–{b}" for a, b in self.unit[self.edges[positions]]]
         return f"{counted(len(pairs), 'edge')}: {listing(pairs)}"
 
@@ -127,6 +158,6 @@ class DualGraph:
 
 
 def components(nodes: int, edges: Array) -> Array:
-    """The number of each node's connected component."""
+    """Return the number of each node's connected component."""
     matrix = sparse.coo_array((np.ones(len(edges), bool), tuple(edges.T)), shape=(nodes, nodes))
     return sparse.csgraph.connected_components(matrix, directed=False)[1]

@@ -1,4 +1,4 @@
-"""The largest input that is accepted. Texas has 670,000 blocks, and no chamber has 500 seats."""
+"""Sets the largest input that is accepted. Texas has 670,000 blocks; no chamber has 500 seats."""
 
 from manymaps.errors import InputError
 
@@ -9,6 +9,7 @@ MAX_TOTAL = 1e14  # of a column, so that its sums are exact
 
 
 def check_units(units: int, source: str) -> None:
+    """Refuse a state that has too few or too many units."""
     if units < 2:
         raise InputError(f"{source} has fewer than two units.", "Give a row for each unit.")
     if units > MAX_UNITS:

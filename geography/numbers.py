@@ -1,4 +1,4 @@
-"""Counts stored as text, such as "14,519", "14 519" or "3,5"."""
+"""Reads counts that are stored as text, such as "14,519", "14 519" or "3,5"."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,10 @@ MARKS = ".,"
 
 
 def read_numbers(text: pd.Series, decimal: str) -> Array:
-    """With that decimal mark, and the other, a space or an apostrophe between thousands; else NaN."""
+    """Read text as numbers with the given decimal mark, and as NaN where that fails.
+
+    Thousands may be set apart by the other mark, a space or an apostrophe.
+    """
     between = f"[{MARKS.replace(decimal, '')} '\u2019\u00a0\u2009\u202f]"
     whole = f"([0-9]+|[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+)"
     number = f"[+-]?({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][+-]?[0-9]+)?"
@@ -19,10 +22,11 @@ def read_numbers(text: pd.Series, decimal: str) -> Array:
 
 
 def decimal_mark(text: pd.Series, delimiter: str | None) -> str | None:
-    """The column's decimal mark, or None if it could be either.
+    """Work out a column's decimal mark, or return None if it could be either.
 
-    Both marks fit "14,519". Cells that only one fits decide, unless they are so few that they may
-    be typing errors. Then custom does: the American one, where the `delimiter` allows no doubt.
+    Both marks fit "14,519". Cells that only one mark fits decide, unless they are so few that they
+    may be typing errors. Then the American point is assumed, if the CSV's `delimiter` leaves no
+    doubt.
     """
     by_point, by_comma = (read_numbers(text, mark) for mark in MARKS)
     is_point, is_comma = np.isfinite(by_point), np.isfinite(by_comma)

@@ -1,4 +1,4 @@
-"""An order of the units in which a district is a short list of runs.
+"""Orders the units so that a district is a short list of runs of consecutive units.
 
 A run ends wherever two consecutive units lie in different districts. So the order is a path that
 steps between neighbours where it can, by the edges that are least often cut. It is built greedily,
@@ -14,7 +14,7 @@ NONE = -1
 
 
 def locality_order(units: int, edges: Array) -> Array:
-    """The units of a connected graph, in path order."""
+    """Order a connected graph's units along a path that keeps neighbours close together."""
     a, b = edges.T.astype(np.int64)
     adjacency = sparse.csr_array(
         (np.ones(2 * len(a), np.int64), (np.r_[a, b], np.r_[b, a])), shape=(units, units)
@@ -78,7 +78,9 @@ def _nearest_ends(
 
 @kernel
 def _walk(links: Array, unit: int, order: Array) -> None:
+    """Fill `order` with the units along the finished path, from its end at `unit`."""
     previous = NONE
     for position in range(len(order)):
         order[position] = unit
+        # The sum of the two links, less the one behind, is the one ahead.
         previous, unit = unit, links[unit, 0] + links[unit, 1] - previous

@@ -1,4 +1,4 @@
-"""Enacted and proposed plans, from a column or a file."""
+"""Defines `NamedPlan`, an enacted or proposed plan, and checks its labels and its contiguity."""
 
 import re
 from dataclasses import dataclass
@@ -19,14 +19,19 @@ NUMBERED = re.compile(r"\d+([.-]\d+|[ -]?[A-Za-z])?")
 
 @dataclass(frozen=True, eq=False)
 class NamedPlan:
+    """A plan that the user supplied or a search found, with a label for each district."""
+
     assignment: Array  # by unit: its district, from 0
     labels: list[str]  # by district: what the input calls it
 
 
 def labelled_plan(labels: Array, units: Array, source: str) -> NamedPlan:
-    """The plan that gives each unit its label. Districts are numbered in the labels' order."""
+    """Make a plan from the district label of each unit, refusing any unit that has none.
+
+    Districts are numbered in the labels' natural order. `source` names the plan in messages.
+    """
     marks = {label for label in set(labels) if label and UNASSIGNED.fullmatch(label)}
-    names = sorted(set(labels) - marks - {None}, key=_natural)
+    names = sorted(set(labels) - marks - {None}, key=_natural_order)
     assignment = pd.Index(names, object).get_indexer(pd.Index(labels, object))
     if (missing := assignment < 0).any():
         raise InputError(
@@ -49,24 +54,30 @@ def labelled_plan(labels: Array, units: Array, source: str) -> NamedPlan:
     return NamedPlan(assignment.astype(np.uint16), names)
 
 
-def _natural(label: str) -> tuple[list[tuple[int, str] | str], str]:
-    """Puts 2 before 10, and HD 2 before HD 10."""
-    parts = re.split(r"([0-9]+)", label.casefold())
-    numbers = [(len(part.lstrip("0")), part.lstrip("0")) for part in parts]
-    return [numbers[i] if i % 2 else part for i, part in enumerate(parts)], label
+def _natural_order(label: str) -> tuple[list[tuple[int, str] | str], str]:
+    """Return a sort key that puts 2 before 10, and HD 2 before HD 10."""
+    key: list[tuple[int, str] | str] = []
+    for place, part in enumerate(re.split(r"([0-9]+)", label.casefold())):
+        if place % 2:  # the split puts the runs of digits at odd places
+            digits = part.lstrip("0")
+            key.append((len(digits), digits))
+        else:
+            key.append(part)
+    return key, label
 
 
 def pieces_fault(plan: NamedPlan, graph: DualGraph) -> list[str]:
-    """Sentences on the first district that is in pieces; none if the plan is contiguous."""
+    """Describe in sentences the districts that are in pieces. A contiguous plan gives none."""
     pieces = graph.pieces(plan.assignment)
     district = np.array([plan.assignment[piece[0]] for piece in pieces])
     broken = np.flatnonzero(np.bincount(district) > 1)
     if not broken.size:
         return []
     own = np.flatnonzero(district == broken[0])
-    others = ", ".join(plan.labels[each] for each in broken[1:])
-    return [
+    sentences = [
         f"district {plan.labels[broken[0]]} is in {len(own)} pieces.",
         f"The smallest piece has {graph.name_units(pieces[own[-1]])}.",
-        *([f"Also in pieces: {others}."] if others else []),
     ]
+    if others := ", ".join(plan.labels[each] for each in broken[1:]):
+        sentences.append(f"Also in pieces: {others}.")
+    return sentences

@@ -1,4 +1,6 @@
-"""A map of where a state was repaired or bridged, and where its plans are in pieces."""
+"""Draws a map of where a state was repaired or bridged, and where its plans are in pieces."""
+
+import math
 
 import geopandas
 import numpy as np
@@ -16,38 +18,39 @@ PANELS_ACROSS = 3
 
 
 def repair_map(states: dict[str, State]) -> Figure:
-    """A panel for each kind of trouble in each state, since one unit often has several."""
+    """Draw a panel for each kind of fault in each state, since one unit often has several."""
     panels = [
         (name, state, kind, units)
         for name, state in states.items()
         if state.graph.polygons is not None
-        for kind, units in _spots(state).items()
+        for kind, units in _units_by_fault(state).items()
     ]
     if not panels:
         raise InputError("a map needs polygons, and no state in the study has them.")
     across = min(PANELS_ACROSS, len(panels))
-    down = -(-len(panels) // across)
+    down = math.ceil(len(panels) / across)
     figure = Figure(figsize=(5 * across, 4.5 * down), dpi=150, layout="constrained")
     for number, (name, state, kind, units) in enumerate(panels, 1):
         axes = figure.add_subplot(down, across, number)
-        _draw(axes, state, units, kind == "bridge")
+        _draw(axes, state, units, bridges=kind == "bridge")
         count = f" ({len(units):,} of {len(state.graph.unit):,} units)" if len(units) else ""
         axes.set_title(f"{name}: {kind}{count}", parse_math=False, fontsize=11)
     return figure
 
 
-def _spots(state: State) -> dict[str, Array]:
+def _units_by_fault(state: State) -> dict[str, Array]:
+    """Return the positions of the units that have each kind of fault."""
     graph = state.graph
-    spots = {kind: pd.Index(graph.unit).get_indexer(ids) for kind, ids in state.flagged.items()}
-    spots["bridge"] = np.unique(graph.edges[graph.is_bridge])
+    flagged = {kind: pd.Index(graph.unit).get_indexer(ids) for kind, ids in state.flagged.items()}
+    flagged["bridge"] = np.unique(graph.edges[graph.is_bridge])
     for name, plan in state.plans.items():
-        spots[f'cut off in "{name}"'] = _cut_off(plan, state)
-    found = {kind: units for kind, units in spots.items() if len(units)}
+        flagged[f'cut off in "{name}"'] = _cut_off(plan, state)
+    found = {kind: units for kind, units in flagged.items() if len(units)}
     return found or {"no trouble": np.zeros(0, int)}
 
 
 def _cut_off(plan: NamedPlan, state: State) -> Array:
-    """The units outside the largest piece of their district."""
+    """Return the units that lie outside the largest piece of their district."""
     pieces = state.graph.pieces(plan.assignment)
     largest = {plan.assignment[piece[0]]: piece for piece in reversed(pieces)}
     return np.setdiff1d(np.arange(len(plan.assignment)), np.concatenate(list(largest.values())))

@@ -1,4 +1,4 @@
-"""A state: its graph, its elections and its named plans."""
+"""Defines `State`, which holds a state's graph, elections and named plans."""
 
 from dataclasses import dataclass, field
 

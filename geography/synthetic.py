@@ -1,4 +1,4 @@
-"""An invented state, for the demo, tests and benchmarks. Nothing in it is real."""
+"""Makes an invented state, for the demo, tests and benchmarks. Nothing in it is real."""
 
 import geopandas
 import numpy as np
@@ -17,10 +17,10 @@ CITY_SHARES = np.array([0.2, 0.14, 0.09, 0.05])
 
 
 def synthetic_state(units: int = 1500, districts: int = 8, seed: int = 0) -> geopandas.GeoDataFrame:
-    """Irregular precincts with wiggly borders, in cities and counties, with an election.
+    """Make an invented state of irregular precincts, in cities and counties, with an election.
 
-    Columns: `precinct`, `county`, `population`, `minority`, the votes `blue` and `gold`, and
-    `enacted`, a plan that packs blue's cities.
+    Its columns are `precinct`, `county`, `population`, `minority`, the votes `blue` and `gold`, and
+    `enacted`, a plan of `districts` districts that packs blue's cities.
     """
     rng = np.random.default_rng(seed)
     sites = _sites(units, rng)
@@ -54,7 +54,7 @@ def synthetic_state(units: int = 1500, districts: int = 8, seed: int = 0) -> geo
 
 
 def _sites(units: int, rng: np.random.Generator) -> Array:
-    """Precincts hold similar numbers of people, so they crowd into the cities."""
+    """Place the precincts' centres. They hold similar numbers of people, so crowd into cities."""
     city = rng.choice(len(CITIES) + 1, units, p=[*CITY_SHARES, 1 - CITY_SHARES.sum()])
     sites = rng.uniform(0, [WIDTH, HEIGHT], (units, 2))
     urban = city < len(CITIES)
@@ -86,7 +86,7 @@ def _wiggle(cells: Array) -> Array:
 
 
 def _clearance(a: Array, b: Array, centre: Array) -> Array:
-    """How far the middle half of side ab can move and stay in its triangle with `centre`."""
+    """Return how far the middle half of side ab can move within its triangle with `centre`."""
     (x, y), (u, v) = (b - a).T, (centre - a).T
     height = np.abs(x * v - y * u)
     reach = np.maximum(np.hypot(u, v), np.hypot(*(centre - b).T))
@@ -94,7 +94,7 @@ def _clearance(a: Array, b: Array, centre: Array) -> Array:
 
 
 def _packed_plan(cells: Array, sites: Array, population: Array, districts: int) -> Array:
-    """Discs around the two largest cities, then strips from west to east."""
+    """Draw discs around the two largest cities, and then strips from west to east."""
     plan = np.full(len(cells), -1)
     for district in range(districts):
         packed = district < min(2, districts // 4)

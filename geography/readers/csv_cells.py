@@ -1,4 +1,4 @@
-"""A CSV's cells as text, and the table that starts at one of its rows."""
+"""Reads a CSV file as cells of text, without yet deciding which row is its header."""
 
 import glob
 from dataclasses import dataclass
@@ -24,13 +24,15 @@ SPARE_COLUMNS = 20  # so that a row with too many cells shows
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of a CSV file, as a spreadsheet would show them."""
+
     cells: pd.DataFrame  # trimmed, missing where blank, and without blank rows or columns
     source: str
     delimiter: str
     fields: pd.Series  # by row: how many the file gives it, blank ones included
 
     def table(self, header: int) -> UnitTable:
-        """The rows below row `header`, under its names."""
+        """Return the rows below row `header` as a table, with that row as its column names."""
         names, rows = self.cells.iloc[header], self.cells.iloc[header + 1 :]
         beyond = rows.iloc[:, np.flatnonzero(names.notna())[-1] + 1 :].notna().any(axis=1)
         # A value split in two shows only in the count, if the last column is blank.
@@ -46,6 +48,7 @@ class Sheet:
 
 
 def read_sheet(path: Path) -> Sheet:
+    """Read every cell of a CSV file as text, detecting its delimiter."""
     if not path.is_file():
         raise InputError(f"there is no file {path}.")
     try:

@@ -13,11 +13,13 @@ from manymaps.errors import InputError, listing
 from manymaps.geography.limits import MAX_UNZIPPED_BYTES
 
 PARQUET = (".parquet", ".geoparquet")
-MAPS = (".shp", ".gpkg", ".gdb", ".fgb", ".geojson", ".topojson", ".json", *PARQUET)
+UNIT_FILES = (".shp", ".gpkg", ".gdb", ".fgb", ".geojson", ".topojson", ".json", *PARQUET)
 
 
 @dataclass(frozen=True)
 class Layer:
+    """One set of units that a file, a zip or a folder holds."""
+
     name: str  # what `layer` would say
     path: Path
     kind: Literal["polygons", "parquet", "graph", "neighbours"]
@@ -26,6 +28,7 @@ class Layer:
 
 @contextmanager
 def open_layer(path: Path, wanted: str | None) -> Iterator[Layer]:
+    """Yield the layer called `wanted`, or else the only one. A zip is unpacked meanwhile."""
     if path.suffix.lower() == ".zip":
         with tempfile.TemporaryDirectory() as folder:
             _unzip(path, folder)
@@ -52,14 +55,15 @@ def _folder_layers(folder: Path) -> list[Layer]:
     layers = []
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
-        is_litter = any(part.startswith((".", "__MACOSX")) for part in name.parts)
+        is_hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
         is_data = path.is_file() or path.suffix.lower() == ".gdb"
-        if is_data and path.suffix.lower() in MAPS and not is_litter:
+        if is_data and path.suffix.lower() in UNIT_FILES and not is_hidden:
             layers += _layers(path, name.as_posix())
     return layers
 
 
 def _layers(path: Path, member: str) -> list[Layer]:
+    """List the layers of one file. `member` is its path within a zip or folder, or empty."""
     import pyogrio
 
     name, suffix = member or path.name, path.suffix.lower()
@@ -100,9 +104,11 @@ def _choose(layers: list[Layer], wanted: str | None, source: str) -> Layer:
         # Dave's Redistricting puts neighbour lists beside the polygons that they came from.
         chosen = [layer for layer in layers if layer.kind != "neighbours"] or layers
     else:
-        chosen = [layer for layer in layers if layer.name == wanted] or [
+        by_name = [layer for layer in layers if layer.name == wanted]
+        by_part = [
             layer for layer in layers if wanted in (layer.path.name, layer.path.stem, layer.content)
         ]
+        chosen = by_name or by_part
     if len(chosen) == 1:
         return chosen[0]
     names = [json.dumps(layer.name, ensure_ascii=False) for layer in chosen or layers]

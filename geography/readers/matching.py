@@ -1,4 +1,4 @@
-"""The rows of a table or a plan, matched to a state's units by id."""
+"""Matches the rows of a table or a plan to a state's units, by id."""
 
 import numpy as np
 import pandas as pd
@@ -8,28 +8,36 @@ from manymaps.geography.columns import check_ids, refuse_rounded_ids
 from manymaps.geography.messages import name_units
 from manymaps.jit import Array
 
+# The kinds of Census units, by the number of digits in their ids.
 CENSUS_IDS = {5: "counties", 11: "tracts or precincts", 12: "block groups", 15: "blocks"}
 
 
 def positions(ids: pd.Series, units: Array) -> Array:
-    """Each id's place in `units`, or -1. Case, a ".0" and the Census's "1500000US" may differ."""
+    """Return each id's position in `units`, or -1 if it is not there.
+
+    An id may differ in case, by a final ".0", or by the Census's prefix, such as "1500000US".
+    """
     found = pd.Index(units).get_indexer(ids.astype(object))
     if (lost := found < 0).any():
-        folded = _folded(pd.Series(units)).drop_duplicates(keep=False)
-        places = pd.Index(folded).get_indexer(_folded(ids[lost]))
-        found[lost] = np.r_[folded.index, -1][places]
+        folded = _without_formatting(pd.Series(units)).drop_duplicates(keep=False)
+        places = pd.Index(folded).get_indexer(_without_formatting(ids[lost]))
+        found[lost] = np.append(folded.index, -1)[
+            places
+        ]  # a place of -1 takes the last, so stays -1
     return found
 
 
-def _folded(ids: pd.Series) -> pd.Series:
+def _without_formatting(ids: pd.Series) -> pd.Series:
     text = ids.astype("string").str.lower()
-    return text.str.replace(r"^[0-9]{7}us|^'", "", regex=True).str.replace(
-        r"^([0-9]+)\.0$", r"\1", regex=True
-    )
+    text = text.str.replace(r"^[0-9]{7}us|^'", "", regex=True)
+    return text.str.replace(r"^([0-9]+)\.0$", r"\1", regex=True)
 
 
 def row_of_each_unit(ids: pd.Series, units: Array, source: str) -> Array:
-    """Refuses a file that has no row, or several, for a unit. It may have other rows too."""
+    """Return each unit's row, refusing a file that has none or several for a unit.
+
+    The file may also have rows that match no unit.
+    """
     found = positions(ids, units)
     rows = np.flatnonzero(found >= 0)
     check_ids(pd.Series(units[found[rows]], dtype=object), source)
@@ -40,6 +48,7 @@ def row_of_each_unit(ids: pd.Series, units: Array, source: str) -> Array:
 
 
 def _refuse_missing(missing: pd.Series, others: pd.Series, units: int, source: str) -> None:
+    """Raise the error that best explains why some units have no row."""
     refuse_rounded_ids(others, source)
     lacks = f"no row for {name_units(missing)}."
     pairs = pd.merge(
@@ -48,16 +57,16 @@ def _refuse_missing(missing: pd.Series, others: pd.Series, units: int, source: s
     )
     if len(pairs):
         ours, theirs = pairs.iloc[0][["id_x", "id_y"]]
-        loser = source if len(theirs) < len(ours) else "the state's file"
+        damaged = source if len(theirs) < len(ours) else "the state's file"
         raise InputError(
-            f'the ids of {loser} have lost their leading zeros: {source} has "{theirs}" for "{ours}".',
+            f'the ids of {damaged} have lost their leading zeros: {source} has "{theirs}" for "{ours}".',
             f"So it has {lacks}",
             "A spreadsheet does that. Go back to the original, and import its id column as text.",
         )
     if len(others) and len(missing) > units / 2:
         raise InputError(
-            f"{source} is on other units than the study's: it has {_kind(others)}, and the state has"
-            f" {_kind(missing)}.",
+            f"{source} is on other units than the study's: it has {_describe_ids(others)}, and the state has"
+            f" {_describe_ids(missing)}.",
             f"It has {lacks}",
             "Use a file on the state's own units, or set the state's `id` to the column it uses.",
         )
@@ -65,9 +74,9 @@ def _refuse_missing(missing: pd.Series, others: pd.Series, units: int, source: s
     raise InputError(f"{source} has {lacks}", unknown, "Give every unit a row.")
 
 
-def _kind(ids: pd.Series) -> str:
+def _describe_ids(ids: pd.Series) -> str:
     example = ids.iloc[len(ids) // 2]
-    census = CENSUS_IDS.get(len(example)) if example.isdigit() else None
-    return f'{counted(len(ids), "id")} like "{example}"' + (
-        f" (Census {census}?)" if census else ""
-    )
+    description = f'{counted(len(ids), "id")} like "{example}"'
+    if example.isdigit() and len(example) in CENSUS_IDS:
+        description += f" (Census {CENSUS_IDS[len(example)]}?)"
+    return description

@@ -26,7 +26,7 @@ def plain_ids(ids: Any) -> pd.Index:
 
 
 def plain_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """Copy a frame's columns and the named levels of its index as plain values, in numbered rows."""
+    """Copy a frame's columns and its index's named levels as plain values, in numbered rows."""
     columns = [(str(plain_value(name)), column) for name, column in frame.items()]
     for level, name in enumerate(frame.index.names):
         if name is not None and name not in list(frame.columns):
@@ -42,13 +42,14 @@ def plain_frame(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def plain_column(column: pd.Series) -> pd.Series:
+    """Copy a column as numbers or plain values, in numbered rows."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pd.Series(column.to_numpy(np.float64 if column.dtype.kind == "f" else None))
     return pd.Series([plain_value(value) for value in column], dtype=object)
 
 
 def plain_value(value: Any) -> Any:
-    """Convert a value to built-in types, whose text is the same in every process, or to `Opaque`."""
+    """Convert a value to built-in types, which print alike in every process, or to `Opaque`."""
     if type(value) in (str, int, bool):
         return value
     if isinstance(value, (float, np.floating)):

@@ -1,4 +1,4 @@
-"""A plan as a CSV. Headers vary and may be absent, so its ids are found by their values."""
+"""Reads a plan from a file. CSV headers vary or are absent, so ids are found by their values."""
 
 import re
 from dataclasses import replace
@@ -54,7 +54,7 @@ def _read_csv(
     path: Path, units: Array, state_id: str | None, id_column: str | None
 ) -> tuple[UnitTable, pd.Series]:
     """Split a CSV into its column of ids and a table of its other columns."""
-    table = _below_title(read_sheet(path), units, id_column or state_id)
+    table = _table_below_title(read_sheet(path), units, id_column or state_id)
     if id_column is None:
         place = _id_place(table.frame, units, state_id)
         _refuse_other_ids(table, place, units, state_id)
@@ -66,8 +66,9 @@ def _read_csv(
 
 
 def _id_place(frame: pd.DataFrame, units: Array, state_id: str | None = None) -> int:
-    """The column called as the state's ids are, or else the one that names the most units."""
-    own, merits = named(state_id, frame.columns) if state_id else [], []
+    """Find the column that is named like the state's ids, or else holds the most of them."""
+    own = named(state_id, frame.columns) if state_id else []
+    merits = []
     for place, (name, column) in enumerate(frame.items()):
         found = len(set(positions(column, units)) - {-1})
         is_own = place in own and found > len(units) / 2
@@ -76,12 +77,16 @@ def _id_place(frame: pd.DataFrame, units: Array, state_id: str | None = None) ->
 
 
 def _counts_rows(column: pd.Series) -> bool:
+    """Tell whether a column just numbers the rows, from 0 or 1."""
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
 def _refuse_other_ids(table: UnitTable, place: int, units: Array, state_id: str | None) -> None:
-    """Where units are numbered, a column that merely counts the rows names them all too."""
+    """Refuse a file in which a second column could be the ids, and would give another plan.
+
+    Where units are numbered, a column that merely counts the rows names them all too.
+    """
     frame = table.frame
     if frame.empty or frame.shape[1] < 3 or (state_id and place in table.find(state_id)):
         return
@@ -91,9 +96,8 @@ def _refuse_other_ids(table: UnitTable, place: int, units: Array, state_id: str 
         if other == place or not is_unique or DISTRICT_COLUMN.fullmatch(name):
             continue
         theirs = positions(column, units)
-        names_units = (theirs >= 0).mean() >= NEARLY_ALL and not (
-            name == "" and _counts_rows(column)
-        )
+        is_pandas_index = name == "" and _counts_rows(column)
+        names_units = (theirs >= 0).mean() >= NEARLY_ALL and not is_pandas_index
         if (is_count or names_units) and (theirs != found).any():
             raise InputError(
                 f'{table.source} has two columns that could be the ids: "{frame.columns[place]}"'
@@ -102,8 +106,11 @@ def _refuse_other_ids(table: UnitTable, place: int, units: Array, state_id: str 
             )
 
 
-def _below_title(sheet: Sheet, units: Array, id_name: str | None) -> UnitTable:
-    """The header is the row above the first unit's, if it is as wide as a header must be."""
+def _table_below_title(sheet: Sheet, units: Array, id_name: str | None) -> UnitTable:
+    """Skip any title rows, and return the table under the header, if there is one.
+
+    The header is the last row above the first unit's that is wide enough and reads like a header.
+    """
     cells = sheet.cells
     if cells.shape[1] < 2:
         raise InputError(
@@ -113,7 +120,8 @@ def _below_title(sheet: Sheet, units: Array, id_name: str | None) -> UnitTable:
     ids = cells.iloc[:, _id_place(cells, units)]
     wide = ((cells.notna().sum(axis=1) >= 2) | (ids.isna() & (cells.shape[1] == 2))).to_numpy()
     is_unit = positions(ids, units) >= 0
-    above = np.flatnonzero(wide[: is_unit.argmax() if is_unit.any() else wide.argmax() + 1])
+    first_unit = is_unit.argmax() if is_unit.any() else wide.argmax() + 1
+    above = np.flatnonzero(wide[:first_unit])
     for row in above[::-1]:
         if _is_header(cells.iloc[row].dropna(), id_name):
             return sheet.table(row)
@@ -122,13 +130,14 @@ def _below_title(sheet: Sheet, units: Array, id_name: str | None) -> UnitTable:
 
 
 def _is_header(row: pd.Series, id_name: str | None) -> bool:
-    """Or else it is a unit that the state lacks."""
+    """Tell whether a row holds column names, rather than a unit that the state lacks."""
     is_known = row.str.fullmatch(DISTRICT_COLUMN.pattern, case=False).any()
     is_words = row.str.match("[^0-9]{2}").all() or not row.str.contains("[0-9]").all()
     return bool(is_known or is_words or (id_name and named(id_name, row)))
 
 
 def _district_column(table: UnitTable) -> str:
+    """Find the one column that holds the districts, or refuse if several could."""
     frame = table.frame
     filled = [name for name in frame.columns[frame.notna().any()] if name] or list(frame.columns)
     known = [name for name in frame.columns if DISTRICT_COLUMN.fullmatch(name)]

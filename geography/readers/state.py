@@ -14,7 +14,7 @@ from manymaps.geography.plans import NamedPlan, labelled_plan
 from manymaps.geography.readers.plan_files import read_plan
 from manymaps.geography.readers.tables import JoinedColumns, join
 from manymaps.geography.readers.units import Units, read_units
-from manymaps.geography.repair.bridges import bridged
+from manymaps.geography.repair.bridges import add_bridges
 from manymaps.geography.repair.log import RepairLog
 from manymaps.geography.repair.polygons import measure_polygons
 from manymaps.geography.settings import PlanFile, StateSettings
@@ -26,7 +26,8 @@ def read_state(settings: StateSettings, folder: Path) -> State:
 
     Columns and plans come before the polygons, which take longer, so that a fault shows early.
     """
-    units, log = read_units(folder / settings.file, settings.layer, settings.id), RepairLog()
+    log = RepairLog()
+    units = read_units(folder / settings.file, settings.layer, settings.id)
     ids, source = units.table.ids, units.table.source
     if settings.tables and not units.has_ids:
         raise InputError(
@@ -38,12 +39,13 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     _refuse_repeated_votes(settings.elections, columns)
     fields["regions"] = {name: columns.labels(name) for name in settings.regions}
     fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
-    plans = {name: _plan(name, settings, columns, folder) for name in settings.plans}
+    plans = {name: _named_plan(name, settings, columns, folder) for name in settings.plans}
     if units.polygons is None:
         fields |= units.measures or {}
     else:
-        fields |= measure_polygons(units.polygons, _crs(units, settings, log), ids, source, log)
-    graph = bridged(DualGraph(**fields), settings.bridges, source, log).canonical()
+        crs = _coordinate_system(units, settings, log)
+        fields |= measure_polygons(units.polygons, crs, ids, source, log)
+    graph = add_bridges(DualGraph(**fields), settings.bridges, source, log).canonical()
     order = pd.Index(ids).get_indexer(graph.unit)
     plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
     return State(graph, settings.elections, plans, log.sentences, log.flagged)
@@ -60,7 +62,10 @@ def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: Joined
             )
 
 
-def _plan(name: str, settings: StateSettings, columns: JoinedColumns, folder: Path) -> NamedPlan:
+def _named_plan(
+    name: str, settings: StateSettings, columns: JoinedColumns, folder: Path
+) -> NamedPlan:
+    """Read one of the state's named plans, from a file or from a column."""
     plan = settings.plans[name]
     if isinstance(plan, PlanFile):
         return read_plan(folder / plan.file, columns.ids, settings.id, plan.id, plan.column)
@@ -70,7 +75,8 @@ def _plan(name: str, settings: StateSettings, columns: JoinedColumns, folder: Pa
     return labelled_plan(columns.labels(plan), columns.ids, source)
 
 
-def _crs(units: Units, settings: StateSettings, log: RepairLog) -> CRS:
+def _coordinate_system(units: Units, settings: StateSettings, log: RepairLog) -> CRS:
+    """Return the polygons' coordinate system: the study's, or else the file's."""
     try:
         crs = units.crs if settings.crs is None else CRS(settings.crs)
     except CRSError as error:

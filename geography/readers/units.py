@@ -1,4 +1,4 @@
-"""A file of units, as a table with either polygons or a graph."""
+"""Reads a state's units, as a table of columns with either polygons or a graph."""
 
 import json
 import warnings
@@ -26,14 +26,27 @@ from manymaps.geography.readers.tables import with_index_column
 from manymaps.jit import Array
 
 OUTSIDE = "OUT_OF_STATE"  # in neighbour lists, what lies beyond the state's border
-DAMAGE = (
-    *(ValueError, RuntimeError, OSError, KeyError, TypeError, IndexError, AttributeError, EOFError),
-    *(zipfile.BadZipFile, zlib.error, shapely.errors.ShapelyError, nx.NetworkXError),
+# What the libraries raise for a file that is damaged, or is not in the format that it seems to be.
+READ_ERRORS = (
+    AttributeError,
+    EOFError,
+    IndexError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    nx.NetworkXError,
+    shapely.errors.ShapelyError,
+    zipfile.BadZipFile,
+    zlib.error,
 )
 
 
 @dataclass(frozen=True)
 class Units:
+    """A state's units as they were read, before tables are joined and polygons are measured."""
+
     table: UnitTable  # indexed by id
     measures: dict[str, Any] | None = None  # of a graph
     polygons: Array | None = None
@@ -55,7 +68,7 @@ def read_units(path: Path, layer: str | None, id_column: str | None) -> Units:
             return _read_polygons(found, path.name, id_column)
     except InputError:
         raise
-    except DAMAGE as error:
+    except READ_ERRORS as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
             f"{path.name} cannot be read as polygons, a GerryChain graph or neighbour lists: {cause}",
@@ -64,6 +77,7 @@ def read_units(path: Path, layer: str | None, id_column: str | None) -> Units:
 
 
 def _read_graph(document: dict[str, Any], source: str, id_column: str | None) -> Units:
+    """Read a GerryChain JSON graph, in either of networkx's two layouts."""
     check_units(len(document["nodes"]), source)
     # networkx would merge nodes that share an id, and invent those that only an edge names.
     nodes = pd.Series([node["id"] for node in document["nodes"]], dtype=object)
@@ -75,7 +89,7 @@ def _read_graph(document: dict[str, Any], source: str, id_column: str | None) ->
     else:
         links = "links" if "links" in document else "edges"
         graph = nx.node_link_graph(document, multigraph=False, edges=links)
-    _refuse_strangers(set(graph) - set(nodes), source)
+    _refuse_unknown_neighbours(set(graph) - set(nodes), source)
     if "adjacency" in document and not document.get("directed"):
         _refuse_one_sided(graph, nodes, document["adjacency"], source)
     table = node_table(graph, source)
@@ -84,7 +98,10 @@ def _read_graph(document: dict[str, Any], source: str, id_column: str | None) ->
 
 
 def _refuse_one_sided(graph: nx.Graph, nodes: pd.Series, lists: list[Any], source: str) -> None:
-    """The lists go by the nodes' places, so moving a node gives it another's neighbours."""
+    """Refuse an edge that only one of its ends lists.
+
+    The lists are paired with the nodes by position, so moving a node gives it another's neighbours.
+    """
     listed = [len({other["id"] for other in others}) for others in lists]
     if (wrong := np.array([len(graph[node]) for node in nodes]) != listed).any():
         raise InputError(
@@ -94,7 +111,7 @@ def _refuse_one_sided(graph: nx.Graph, nodes: pd.Series, lists: list[Any], sourc
 
 
 def _read_neighbours(path: Path, source: str) -> Units:
-    """Each unit's id with its neighbours' ids. Either one's word makes an edge."""
+    """Read a JSON object of each unit's neighbours. A mention by either unit makes an edge."""
     lists = json.loads(path.read_bytes(), object_pairs_hook=list)  # a dict would hide repeats
     lists = [(unit, others) for unit, others in lists if unit != OUTSIDE]
     check_units(len(lists), source)
@@ -102,14 +119,14 @@ def _read_neighbours(path: Path, source: str) -> Units:
     a = np.repeat(np.arange(len(lists)), [len(others) for _, others in lists])
     named = as_text(pd.Series([other for _, others in lists for other in others], dtype=object))
     b = table.frame.index.get_indexer(named)
-    _refuse_strangers(set(named[b < 0]) - {OUTSIDE}, source)
+    _refuse_unknown_neighbours(set(named[b < 0]) - {OUTSIDE}, source)
     edges = np.unique(np.sort(np.column_stack([a, b])[(b >= 0) & (a != b)], axis=1), axis=0)
     by_unit, by_edge = np.full(len(lists), np.nan), np.full(len(edges), np.nan)
     unknown = {"area": by_unit, "outer_border": by_unit, "length": by_edge, "chord": by_edge}
     return Units(table, {"edges": edges, **unknown})
 
 
-def _refuse_strangers(ids: set[Any], source: str) -> None:
+def _refuse_unknown_neighbours(ids: set[Any], source: str) -> None:
     if ids:
         raise InputError(
             f"{source} has no entry for some of the neighbours that it lists, which are"
@@ -157,11 +174,15 @@ def _from_snapshot(snapshot: Snapshot, source: str, id_column: str | None) -> Un
 
 
 def _refuse_unpaired(path: Path, source: str) -> None:
-    """A shapefile pairs rows with shapes by place, and GDAL stops at the end of the shorter."""
+    """Refuse a shapefile that has more shapes than rows, or fewer.
+
+    They are paired by position, and GDAL silently stops at the end of the shorter.
+    """
     parts = {each.suffix.lower(): each for each in files_of(path)}
     if ".dbf" in parts and ".shx" in parts:
-        rows = np.fromfile(parts[".dbf"], "<u4", count=2)[1]
-        if rows != (shapes := (parts[".shx"].stat().st_size - 100) // 8):
+        rows = np.fromfile(parts[".dbf"], "<u4", count=2)[1]  # the second word of its header
+        shapes = (parts[".shx"].stat().st_size - 100) // 8  # a header, then 8 bytes a shape
+        if rows != shapes:
             raise InputError(
                 f"{source} has {shapes:,} shapes, and {rows:,} rows in its .dbf.",
                 "Go back to the original, and add columns with `tables`, not by editing the .dbf.",

@@ -1,4 +1,4 @@
-"""Polygons become edges and measures, by matching the segments that two of them share."""
+"""Finds the borders between polygons and measures them, by matching their shared segments."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,10 @@ class Segments(NamedTuple):
 
 
 def match_segments(polygons: Array) -> Segments:
-    """Two units share a segment if they alone have it, exactly, and lie on its two sides."""
+    """List the sides of all polygons, each with the unit across it.
+
+    Two units share a segment if they alone have it, exactly, and lie on its two sides.
+    """
     parts, unit_of_part = shapely.get_parts(polygons, return_index=True)
     rings, part_of_ring = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
@@ -35,18 +38,18 @@ def match_segments(polygons: Array) -> Segments:
 
 
 def vertex_numbers(points: Array) -> Array:
-    """The same number for equal points."""
+    """Number the points so that equal points get the same number."""
     return pd.factorize((points + 0.0).view(np.complex128).ravel())[0]  # + 0.0 unites ±0
 
 
-def loose_sides(polygons: Array, segments: Segments) -> tuple[Array, Array]:
-    """The segments with no unit across them: where each starts, and its two ends."""
+def unshared_sides(polygons: Array, segments: Segments) -> tuple[Array, Array]:
+    """Return the segments with no unit across them: their first vertices, and their ends."""
     start = segments.start[segments.across < 0]
     return start, shapely.get_coordinates(polygons)[start[:, None] + [0, 1]]
 
 
 def measure(segments: Segments, projected: Array) -> dict[str, Array]:
-    """The edges and measures of a `DualGraph`."""
+    """Return the edges and measures of a `DualGraph`, from projected polygons and their sides."""
     start, unit, across = segments
     units, points = len(projected), shapely.get_coordinates(projected)
     lengths = _distance(points[start], points[start + 1])
@@ -67,7 +70,7 @@ def measure(segments: Segments, projected: Array) -> dict[str, Array]:
 
 
 def _chords(points: Array, start: Array, edge: Array, edges: int) -> Array:
-    """For each edge, the distance between the ends of each piece of its border, summed."""
+    """Return each edge's chord: the distance between its border's ends, summed over pieces."""
     if not edges:
         return np.zeros(0)
     breaks = np.flatnonzero((np.diff(edge) != 0) | (np.diff(start) != 1)) + 1

@@ -1,4 +1,4 @@
-"""Bridges: edges of no length that join islands to the rest of the state."""
+"""Adds bridges, which are edges of no length that join islands to the rest of the state."""
 
 from dataclasses import replace
 
@@ -13,14 +13,14 @@ from manymaps.geography.messages import name_units
 from manymaps.geography.repair.log import RepairLog
 from manymaps.jit import Array
 
-REACHES = 2.0 ** np.arange(26)  # metres; the last spans any projected map
+SEARCH_RADII = 2.0 ** np.arange(26)  # metres; the last spans any projected map
 FEW_PIECES = 20
 
 
-def bridged(
+def add_bridges(
     graph: DualGraph, given: list[list[str]] | None, source: str, log: RepairLog
 ) -> DualGraph:
-    """The graph with the study's bridges, or else with those that its polygons call for."""
+    """Return the graph with the `given` bridges, or else with those that its islands need."""
     graph = _adopt_unmeasured(graph, log)
     if given is not None:
         graph = _with_given(graph, given, source, log)
@@ -35,7 +35,7 @@ def bridged(
     return graph
 
 
-def _mark(graph: DualGraph, edges: Array) -> DualGraph:
+def _mark_as_bridges(graph: DualGraph, edges: Array) -> DualGraph:
     return replace(
         graph,
         length=np.where(edges, 0.0, graph.length),
@@ -44,7 +44,7 @@ def _mark(graph: DualGraph, edges: Array) -> DualGraph:
     )
 
 
-def _add(graph: DualGraph, pairs: list[tuple[int, int]]) -> DualGraph:
+def _append_bridges(graph: DualGraph, pairs: list[tuple[int, int]]) -> DualGraph:
     return replace(
         graph,
         edges=np.r_[graph.edges, np.array(pairs, np.int64).reshape(-1, 2)],
@@ -55,7 +55,10 @@ def _add(graph: DualGraph, pairs: list[tuple[int, int]]) -> DualGraph:
 
 
 def _adopt_unmeasured(graph: DualGraph, log: RepairLog) -> DualGraph:
-    """People bridge a GerryChain graph's islands with edges that have no `shared_perim`."""
+    """Treat an edge to an island that has no length as a bridge.
+
+    That is how people join the islands of a GerryChain graph.
+    """
     unmeasured = np.isnan(graph.length)
     if not 0 < unmeasured.sum() < len(unmeasured) / 2:
         return graph
@@ -66,10 +69,11 @@ def _adopt_unmeasured(graph: DualGraph, log: RepairLog) -> DualGraph:
     adopted = unmeasured & (piece[a] != piece[b]) & is_island[piece[a]] & is_island[piece[b]]
     for one, other in sorted(map(sorted, graph.unit[graph.edges[adopted]])):
         log.add(f"Took the edge from {one} to {other}, which has no length, as a bridge.")
-    return _mark(graph, adopted)
+    return _mark_as_bridges(graph, adopted)
 
 
 def _with_given(graph: DualGraph, given: list[list[str]], source: str, log: RepairLog) -> DualGraph:
+    """Add the study's bridges, except between units that already share a border."""
     position = {unit: i for i, unit in enumerate(graph.unit)}
     if unknown := {unit for pair in given for unit in pair} - set(position):
         raise InputError(
@@ -86,15 +90,18 @@ def _with_given(graph: DualGraph, given: list[list[str]], source: str, log: Repa
             log.add(f"{one} and {other} share a border, so they need no bridge.")
             continue
         if edge.any():
-            graph = _mark(graph, edge)
+            graph = _mark_as_bridges(graph, edge)
         else:
             new.append(pair)
         log.add(f"Bridged {one} to {other}, as the study asks.")
-    return _add(graph, new)
+    return _append_bridges(graph, new)
 
 
 def _with_nearest(graph: DualGraph, source: str, log: RepairLog) -> DualGraph:
-    """In each round every island takes its best bridge, so their number at least halves."""
+    """Bridge islands to their nearest units until the graph is connected.
+
+    In each round every island takes its best bridge, so their number at least halves.
+    """
     units = len(graph.unit)
     piece = components(units, graph.edges)
     if not piece.any():
@@ -122,23 +129,26 @@ def _with_nearest(graph: DualGraph, source: str, log: RepairLog) -> DualGraph:
                 pairs.append((a, b))
                 log.add(f"Bridged {graph.unit[a]} to {graph.unit[b]}, {distance:,.0f} m away.")
         assert pairs
-        graph = _add(graph, pairs)
+        graph = _append_bridges(graph, pairs)
         piece = components(units, graph.edges)
     return graph
 
 
 def _best_bridges(polygons: Array, piece: Array, county: Array, mainland: np.intp) -> pd.DataFrame:
-    """For each island, its nearest pair of units (a on it, b off it), within a county if any is."""
+    """Find each island's nearest pair of units, `a` on it and `b` off it.
+
+    The pair lies within one county if any pair does. The search widens until each island has one.
+    """
     spans_pieces = pd.Series(piece).groupby(county).transform("nunique").to_numpy() > 1
-    at_home = spans_pieces & (county >= 0)
-    stays_home = np.bincount(piece, at_home)[piece] > 0
-    seeking = np.flatnonzero((piece != mainland) & (at_home | ~stays_home))
+    can_stay_in_county = spans_pieces & (county >= 0)
+    stays_in_county = np.bincount(piece, can_stay_in_county)[piece] > 0
+    seeking = np.flatnonzero((piece != mainland) & (can_stay_in_county | ~stays_in_county))
     tree, bounds, found = shapely.STRtree(polygons), shapely.bounds(polygons), []
     tried = np.zeros(0, np.int64)
-    for reach in REACHES:
+    for reach in SEARCH_RADII:
         a, b = tree.query(shapely.box(*(bounds[seeking] + reach * np.array([-1, -1, 1, 1])).T))
         a = seeking[a]
-        allowed = (piece[a] != piece[b]) & (~stays_home[a] | (county[a] == county[b]))
+        allowed = (piece[a] != piece[b]) & (~stays_in_county[a] | (county[a] == county[b]))
         allowed &= ~np.isin(a * len(piece) + b, tried)
         a, b = a[allowed], b[allowed]
         tried = np.r_[tried, a * len(piece) + b]

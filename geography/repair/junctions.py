@@ -1,10 +1,10 @@
-"""T-junctions: a corner of one unit lies along a side of another, which has no vertex there."""
+"""Repairs T-junctions, where a unit's corner lies on a neighbour's side between two vertices."""
 
 import numpy as np
 import pandas as pd
 import shapely
 
-from manymaps.geography.repair.borders import Segments, loose_sides, vertex_numbers
+from manymaps.geography.repair.borders import Segments, unshared_sides, vertex_numbers
 from manymaps.jit import Array
 
 SNAP = 0.01  # metres: vertices nearer than this are one
@@ -16,14 +16,18 @@ SHALLOW = 0.1  # a vertex further off a side than this, for its way along it, is
 
 
 def add_junctions(polygons: Array, segments: Segments) -> tuple[Array, Array]:
-    """The units that lack such a vertex, and their polygons with it. No vertex moves."""
-    start, sides = loose_sides(polygons, segments)
+    """Return the units that lack a neighbour's corner, and their polygons with it added.
+
+    No existing vertex moves.
+    """
+    start, sides = unshared_sides(polygons, segments)
     owner = segments.unit[segments.across < 0]
     ends = sides.reshape(-1, 2)
     vertex = vertex_numbers(ends)
     corners = ends[np.unique(vertex, return_index=True)[1]]
 
     found = _corners_on_sides(corners, sides)
+    # A unit gains each corner once, on its nearest side, and none that it has already.
     found["gain"] = found["corner"] * len(polygons) + owner[found["side"]]
     found = found[~found["gain"].isin(vertex * len(polygons) + owner.repeat(2))]
     found = found.sort_values(["off", "side"]).drop_duplicates("gain")
@@ -35,6 +39,7 @@ def add_junctions(polygons: Array, segments: Segments) -> tuple[Array, Array]:
 
 
 def _corners_on_sides(corners: Array, sides: Array) -> pd.DataFrame:
+    """List each corner that lies on a side, with its distances along and off the side."""
     first, direction = sides[:, 0], sides[:, 1] - sides[:, 0]
     length = np.hypot(*direction.T)
     reach = (ROUNDING + length**2 / (8 * BEND_RADIUS))[:, None]
@@ -51,6 +56,7 @@ def _corners_on_sides(corners: Array, sides: Array) -> pd.DataFrame:
 
 
 def _insert(polygons: Array, before: Array, points: Array) -> Array:
+    """Insert `points` into the polygons' rings, ahead of the vertices numbered `before`."""
     parts, unit = shapely.get_parts(polygons, return_index=True)
     rings, part = shapely.get_rings(parts, return_index=True)
     old, ring = shapely.get_coordinates(rings, return_index=True)

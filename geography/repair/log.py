@@ -8,7 +8,7 @@ from manymaps.jit import Array
 
 @dataclass
 class RepairLog:
-    """The sentences that report a state's repairs, and the units that each kind of fault touched."""
+    """A record of a state's repairs in sentences, and of the units with each kind of fault."""
 
     sentences: list[str] = field(default_factory=list)
     flagged: dict[str, list[str]] = field(default_factory=dict)  # a kind of fault -> unit ids

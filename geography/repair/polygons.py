@@ -1,4 +1,4 @@
-"""Polygons as people have them become the measures of a graph."""
+"""Projects, repairs and measures a state's polygons, to give the geometry of its dual graph."""
 
 from typing import Any
 
@@ -18,9 +18,10 @@ from manymaps.jit import Array
 def measure_polygons(
     polygons: Array, crs: CRS, ids: Array, source: str, log: RepairLog
 ) -> dict[str, Any]:
-    """The geometric fields of a `DualGraph`.
+    """Repair and measure polygons, and return the geometric fields of a `DualGraph`.
 
-    Repairs come after projection and are set in metres, so the file's own system cannot sway them.
+    Repairs come after projection and are set in metres, so the file's own coordinate system cannot
+    sway them.
     """
     polygons = _only_polygons(polygons, ids, log)
     refuse_empty(polygons, ids, source, "has no polygon for")
@@ -43,7 +44,7 @@ def measure_polygons(
 
 
 def _only_polygons(shapes: Array, ids: Array, log: RepairLog) -> Array:
-    """Clipping a map leaves stray lines and points beside some of its polygons."""
+    """Drop the stray lines and points that clipping a map leaves beside some polygons."""
     shapes = shapes.copy()
     mixed = np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION)
     for unit in mixed:

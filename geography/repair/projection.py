@@ -1,4 +1,4 @@
-"""The equal-area projection in which a state is measured."""
+"""Chooses and applies the equal-area projection in which a state is measured."""
 
 import numpy as np
 import shapely
@@ -9,13 +9,14 @@ from manymaps.jit import Array
 
 
 def equal_area(points: Array, crs: CRS, source: str) -> str:
-    """A Lambert azimuthal projection centred, to 0.1°, on the points' longitudes and latitudes.
+    """Return a Lambert azimuthal equal-area projection centred on the points, to 0.1°.
 
     It names no datum, so that no machine's optional datum grids can move a vertex.
     """
     degrees = Transformer.from_crs(crs, "+proj=longlat +ellps=WGS84", always_xy=True)
     longitude, latitude = degrees.transform(*points.T)
-    in_degrees = crs.is_projected and np.all((points >= (-180, 15)) & (points <= (-60, 72)))  # US
+    # Projected coordinates that all lie in the degrees of the United States are surely degrees.
+    in_degrees = crs.is_projected and np.all((points >= (-180, 15)) & (points <= (-60, 72)))
     if in_degrees or not (np.all(np.abs(longitude) <= 360) and np.all(np.abs(latitude) <= 90)):
         raise InputError(
             f'the coordinates of {source} are not in its coordinate system, "{crs.name}".',
@@ -29,5 +30,6 @@ def equal_area(points: Array, crs: CRS, source: str) -> str:
 
 
 def project(polygons: Array, crs: CRS, projection: str) -> Array:
+    """Transform polygons from the coordinate system `crs` to `projection`."""
     transformer = Transformer.from_crs(crs, projection, always_xy=True)
     return shapely.transform(polygons, transformer.transform, interleaved=False)
