@@ -10,6 +10,7 @@ from manymaps.analysis.draws import Draws, Score
 from manymaps.analysis.subjects import Subject, start_plan
 from manymaps.analysis.wording import number
 from manymaps.errors import counted, listing
+from manymaps.store.records import IMPORTED
 
 # A bound on one score of a family all but sets the others.
 COUNTIES = ["split_counties", "county_district_pairs", "county_fragments", "county_cut_edges"]
@@ -40,13 +41,13 @@ def breaches(draws: Draws, plan: Subject) -> list[Breach]:
 
 def _contiguity(draws: Draws, plan: Subject) -> Iterator[Breach]:
     """Imported plans, and those on a `base` in pieces, may be in pieces themselves."""
-    base = draws.state.plans.get(draws.settings["base"])
-    if plan.faults and draws.settings["method"] != "imported" and not (base and base.faults):
+    base = draws.state.plans.get(draws.settings.base or "")
+    if plan.faults and draws.settings.method != IMPORTED and not (base and base.faults):
         yield Breach("contiguity", plan.faults[0].rstrip("."))
 
 
 def _tolerance(draws: Draws, plan: Subject) -> Iterator[Breach]:
-    score, tolerance = Score("max_deviation"), draws.settings["tolerance"]
+    score, tolerance = Score("max_deviation"), draws.settings.tolerance
     if tolerance is not None and (deviation := plan.value(score)) > tolerance:
         how = f"it has a district {deviation:.2%} from the ideal population"
         how += f", where the ensemble allows {100 * tolerance:g}%"
@@ -54,7 +55,7 @@ def _tolerance(draws: Draws, plan: Subject) -> Iterator[Breach]:
 
 
 def _nesting(draws: Draws, plan: Subject) -> Iterator[Breach]:
-    nest, base = draws.settings["nest"], draws.settings["base"]
+    nest, base = draws.settings.nest, draws.settings.base
     if nest is None:
         return
     rule = f'nest = {nest} on base "{base}"' if base else f"nest = {nest}"
@@ -78,7 +79,7 @@ def _bounds(draws: Draws, plan: Subject) -> Iterator[Breach]:
 
 def _districts_over(draws: Draws, plan: Subject) -> Iterator[Breach]:
     districts = plan.tables["districts"].to_pandas()
-    elections = draws.state.settings["elections"]
+    elections = draws.state.settings.elections
     for each in draws.rules.get("districts_over", ()):
         tally, of, over = each["tally"], each["of"], each.get("over", 0.5)
         rule = f"districts_over: {each['at_least']} with {tally} / {of} > {over}"

@@ -61,15 +61,14 @@ def _chosen(results: Results, ensembles: Sequence[str]) -> list[Draws]:
 def _densities(results: Results, ensembles: Sequence[str], scores: Sequence[str]) -> Figure:
     chosen = _chosen(results, ensembles)
     chamber = {
-        each.name: f"{each.settings['state']}, {each.settings['districts']} districts"
-        for each in chosen
+        each.name: f"{each.settings.state}, {each.settings.districts} districts" for each in chosen
     }
     columns = list(dict.fromkeys(chamber.values()))
     if len(columns) == 1:
         return figures.score_densities(results, list(chamber), scores)
 
     # A λ keeps its colour across chambers, if it tells the curves of each panel apart.
-    curve = {each.name: each.settings["weights"] or each.settings["method"] for each in chosen}
+    curve = {each.name: each.settings.weights or each.settings.method for each in chosen}
     if len({(chamber[name], curve[name]) for name in curve}) < len(curve):
         curve = {name: name for name in curve}
     colours = list(dict.fromkeys(curve.values()))

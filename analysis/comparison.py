@@ -41,7 +41,7 @@ def compare(
 ) -> list[Comparison]:
     """The plan against each ensemble of its state."""
     ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
-    subjects = find_plans(results, plan, ensembles[0].settings["state"] if ensemble else state)
+    subjects = find_plans(results, plan, ensembles[0].settings.state if ensemble else state)
     found = [each for draws in ensembles for each in against(draws, subjects)]
     if not any(each.rows for each in found):
         raise InputError(
@@ -59,7 +59,7 @@ def against(
     measured: Sequence[Row] = (),
 ) -> list[Comparison]:
     """Each plan of the ensemble's state against it. A diagnosis can supply the last two."""
-    subjects = [each for each in subjects if each.state == draws.settings["state"]]
+    subjects = [each for each in subjects if each.state == draws.settings.state]
     fitting = {i: each for i, each in enumerate(subjects) if each.fits(draws) and draws.plans}
     known = {Score(row["score"], row["election"], row["rank"]): row for row in measured}
     scores, standings = draws.scores(), {}
@@ -154,7 +154,7 @@ def _ranking(row: Row) -> str:
 
 
 def _misfit(draws: Draws, subject: Subject) -> str:
-    why = f"{draws.settings['districts']} districts, and the plan has {subject.districts}"
+    why = f"{draws.settings.districts} districts, and the plan has {subject.districts}"
     return (
         f'Ensemble "{draws.name}" is not compared with plan "{subject.name}": it has'
         f" {'no plans yet' if subject.fits(draws) else why}."

@@ -217,10 +217,8 @@ def _judge(draws: Draws, rows: dict[Score, Row], origin: Evidence, frozen: list[
 
     failing = [score for score, row in votes.items() if shortfall(row) > 1]
     notes = f", judged on the first {steps:,} steps of each chain" * (max(draws.steps) > steps)
-    if draws.settings["method"] == "swap":
-        notes += (
-            '. Swap may not reach every nested plan, however long it runs; method = "exact" does'
-        )
+    if draws.method and draws.method.caveat:
+        notes += f". {draws.method.caveat}"
     if not failing and origin.one_start:
         reason = (
             "its chains agree from one start, which cannot show that they reach the plans that"

@@ -17,6 +17,7 @@ from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
     from manymaps.analysis.results import Results
+    from manymaps.sampler.method import Method
 
 RANKED_SHARE = "ranked_share"
 SUBSAMPLE = 100_000  # plans, for whatever needs every district of each
@@ -71,15 +72,22 @@ class Draws:
         manifest = results.manifest
         self.results, self.name, self.record = results, ensemble, manifest.ensemble(ensemble)
         self.settings = self.record.settings
-        self.state = manifest.states[self.settings["state"]]
+        self.state = manifest.states[self.settings.state]
         # Without the others, whose ledgers need not be read.
         self.views = Views(results.out, manifest.model_copy(update={"ensembles": [self.record]}))
         self.ledger = self.views.ledgers[ensemble]
         self.chains = [chain for chain, steps in enumerate(self.ledger.steps()) if steps]
         self.steps = [steps for steps in self.ledger.steps() if steps]
         self.plans = sum(self.steps)
-        self.rules: dict[str, Any] = self.settings["rules"] or {}
-        self.independent = bool(self.settings.get("independent"))  # format 1 may lack the key
+        self.rules: dict[str, Any] = self.settings.rules.model_dump(exclude_defaults=True)
+        self.independent = bool(self.settings.recorded().get("independent"))  # only imports have it
+
+    @cached_property
+    def method(self) -> "type[Method[Any]] | None":
+        """The sampler that drew the plans; None if they were imported, or it is not registered."""
+        from manymaps.sampler.methods import METHODS  # numba is slow to import
+
+        return METHODS.get(self.settings.method)
 
     @staticmethod
     def with_plans(results: "Results", ensemble: str) -> "Draws":
@@ -90,7 +98,7 @@ class Draws:
 
     @property
     def subsample_every(self) -> int:
-        most = min(SUBSAMPLE, MOST_VALUES // self.settings["districts"])
+        most = min(SUBSAMPLE, MOST_VALUES // self.settings.districts)
         return max(1, -(-self.plans // most))
 
     @cached_property
@@ -101,7 +109,7 @@ class Draws:
 
     @property
     def _starts(self) -> list[str]:
-        start = self.settings["start"] or "random"
+        start = self.settings.start or "random"
         return [start] if isinstance(start, str) else start
 
     def start(self, chain: int) -> str:
@@ -136,7 +144,7 @@ class Draws:
         return [
             Score(RANKED_SHARE, share, rank) if share in elections else Score(share, None, rank)
             for share in dict.fromkeys([*elections, *shares])
-            for rank in range(1, self.settings["districts"] + 1)
+            for rank in range(1, self.settings.districts + 1)
         ]
 
     def series(self, scores: Sequence[Score], every: int = 1) -> Iterator[Series]:
@@ -176,7 +184,7 @@ class Draws:
     def rank(self, districts: Any, share: str) -> Array:
         """The shares in rows like those of `districts`, ascending in each plan; undefined last."""
         column = self._select(districts, self._share_sql(share))[0].to_numpy()
-        return np.sort(column.reshape(-1, self.settings["districts"]))
+        return np.sort(column.reshape(-1, self.settings.districts))
 
     def split(self, values: Array, every: int) -> list[Array]:
         """Values for every `every`-th step, by chain."""
@@ -185,17 +193,16 @@ class Draws:
     def shares(self) -> dict[str, tuple[str, list[str]]]:
         """Each election and each "tally/tally", as a numerator and its denominator's terms."""
         elections = {
-            name: list(parties.values())
-            for name, parties in self.state.settings["elections"].items()
+            name: list(parties.values()) for name, parties in self.state.settings.elections.items()
         }
-        tallies = ["population", *self.state.settings["tallies"]]
+        tallies = ["population", *self.state.settings.tallies]
         tallies += [column for columns in elections.values() for column in columns]
         ratios = {f"{a}/{b}": (a, [b]) for a, b in permutations(dict.fromkeys(tallies), 2)}
         return ratios | {name: (columns[0], columns) for name, columns in elections.items()}
 
     def party(self, election: str) -> str:
         """The one that the election's scores speak of."""
-        return next(iter(self.state.settings["elections"][election]))
+        return next(iter(self.state.settings.elections[election]))
 
     def share_title(self, share: str) -> str:
         return (
@@ -203,7 +210,7 @@ class Draws:
         )
 
     def seats_title(self, election: str) -> str:
-        return f"Seats for {self.party(election)} in {election}, of {self.settings['districts']}"
+        return f"Seats for {self.party(election)} in {election}, of {self.settings.districts}"
 
     @cached_property
     def _connection(self) -> duckdb.DuckDBPyConnection:

@@ -15,7 +15,7 @@ from manymaps.analysis.draws import Draws
 from manymaps.analysis.movement import plan_hashes, scrambled
 from manymaps.analysis.subjects import partition_key, start_plan
 from manymaps.errors import listing
-from manymaps.store.records import EnsembleRecord, Ledger
+from manymaps.store.records import IMPORTED, EnsembleRecord, Ledger
 from manymaps.store.scan import Array
 
 # So many successive moves do not recur by chance, even where a plan has only two neighbours.
@@ -37,10 +37,10 @@ def evidence(draws: Draws) -> Evidence:
         return Evidence(fault)
     if len(draws.chains) == 1 and not draws.independent:
         fault = "one chain has nothing to be checked against. Run at least two, and better four"
-        if draws.settings["method"] == "imported":
+        if draws.settings.method == IMPORTED:
             fault += ". If its plans are independent draws, import them with --independent"
         return Evidence(fault)
-    if draws.settings["method"] != "imported":
+    if draws.settings.method != IMPORTED:
         return Evidence(one_start=_one_named_start(draws))
     hashes = {chain: plan_hashes(draws, chain) for chain in draws.chains}
     if fault := _copies(hashes):
@@ -63,7 +63,7 @@ def unfinished(record: EnsembleRecord, ledger: Ledger) -> str | None:
     begun = {chain for chain, steps in enumerate(ledger.steps()) if steps}
     if not begun:
         return "it has no plans yet"
-    if missing := [chain for chain in range(record.settings["chains"]) if chain not in begun]:
+    if missing := [chain for chain in range(record.settings.chains) if chain not in begun]:
         which = (
             f"chain {missing[0]} has" if len(missing) == 1 else f"chains {listing(missing)} have"
         )

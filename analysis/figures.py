@@ -39,14 +39,14 @@ ELECTION_DENSITIES = ("efficiency_gap", "mean_median", "declination")
 def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()) -> Figure:
     """Box plots of the districts' shares in rank order: an election's, or "tally/tally"."""
     draws = Draws.with_plans(results, ensemble)
-    height = 3.8 if draws.settings["districts"] <= 50 else 6
+    height = 3.8 if draws.settings.districts <= 50 else 6
     figure, every = charts.panels(1, 1, height), draws.subsample_every
     (axes,) = figure.axes
     name = "sampled plans: median, middle 50% and 95%"
     charts.boxes(axes, _by_rank(draws.ranked_shares(share, every)), gid=name)
     marks = [
         (plan.name, plan.ranked(draws, share))
-        for plan in find_plans(results, plans, draws.settings["state"])
+        for plan in find_plans(results, plans, draws.settings.state)
         if plan.fits(draws)
     ]
     charts.mark_ranks(axes, marks)
@@ -63,7 +63,7 @@ def seat_histogram(results: Results, ensemble: str, election: str, plans: Plans 
     figure = charts.panels(1, 1, 2.8)
     (axes,) = figure.axes
     charts.bars(axes, draws.one(score).defined(), gid="sampled plans")
-    found = find_plans(results, plans, draws.settings["state"])
+    found = find_plans(results, plans, draws.settings.state)
     fitting = [plan for plan in found if plan.fits(draws)]
     charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
     heading = f"{ensemble}: {subsample(draws.steps, 1)}"
@@ -92,7 +92,7 @@ def score_densities(
         raise InputError("no plan of these ensembles has any of these scores.")
     rows = -(-len(curves) // 3)
     figure = charts.panels(rows, min(3, len(curves)), 1.7 * rows + 0.2 * len(ensembles) + 0.3)
-    subjects = find_plans(results, plans, every_draws[0].settings["state"])
+    subjects = find_plans(results, plans, every_draws[0].settings.state)
     fitting = [plan for plan in subjects if all(map(plan.fits, every_draws))]
     for axes, (score, found) in zip(figure.axes, curves.items(), strict=False):
         for curve in found:
@@ -132,7 +132,7 @@ def settling(results: Results, ensemble: str, share: str) -> Figure:
     draws = Draws.with_plans(results, ensemble)
     figure, every = charts.panels(1, 1, 3.4), draws.subsample_every
     (axes,) = figure.axes
-    shares, count = draws.ranked_shares(share, every), draws.settings["districts"]
+    shares, count = draws.ranked_shares(share, every), draws.settings.districts
     crossing = int((shares < 0.5).sum(axis=1).mean())
     skipped = max(0, min(crossing - SETTLING_RANKS // 2, count - SETTLING_RANKS))
     chains = draws.split(shares[:, skipped : skipped + SETTLING_RANKS], every)

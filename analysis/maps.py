@@ -96,4 +96,4 @@ def sampled_maps(results: Results, ensemble: str) -> Figure:
         (f"Chain {chain}, step {steps:,}", draws.last_plan(chain), ())
         for chain, steps in zip(draws.chains[:4], draws.steps, strict=False)
     ]
-    return Outline(results, draws.settings["state"]).figure(plans)
+    return Outline(results, draws.settings.state).figure(plans)

@@ -72,10 +72,10 @@ def _shards(draws: Draws, chain: int) -> Iterator[tuple[Array, Array, Array, Arr
 
 
 def _follow(draws: Draws, chain: int) -> Movement:
-    ids, count = draws.views.unit_ids(draws.settings["state"]), draws.settings["districts"]
+    ids, count = draws.views.unit_ids(draws.settings.state), draws.settings.districts
     nodes = int(draws.node.max()) + 1
     same_shape = np.ones(nodes, bool)
-    same_number = np.full(nodes, draws.settings["method"] == "swap")
+    same_number = np.full(nodes, bool(draws.method and draws.method.keeps_numbers))
     changes, latest = 0, np.empty(0, np.uint64)
     for first_step, number, shape, offset, runs in _shards(draws, chain):
         if not latest.size:

@@ -38,7 +38,7 @@ def seats_side_by_side(
     (axes,) = figure.axes
     for draws, place in zip(chosen, _places(len(chosen)), strict=True):
         name = draws.name
-        if base := draws.settings.get("base"):
+        if base := draws.settings.base:
             (house,) = [each for each in find_plans(results, base) if each.state == _state(draws)]
             name += f" (House: {house.value(score):.0f} of {house.districts})"
         charts.bars(axes, draws.one(score).defined(), **place, gid=name)
@@ -76,7 +76,7 @@ def ranked_shares_side_by_side(results: Results, ensembles: Sequence[str], elect
 
 
 def _state(draws: Draws) -> str:
-    return str(draws.settings["state"])
+    return str(draws.settings.state)
 
 
 def _places(count: int) -> list[charts.Style]:

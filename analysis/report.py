@@ -46,9 +46,9 @@ def render(
 ) -> str:
     manifest = results.manifest
     ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
-    states = {draws.settings["state"]: draws.state for draws in ensembles}
+    states = {draws.settings.state: draws.state for draws in ensembles}
     named = [named_plan(results, own, name) for own in states for name in states[own].plans]
-    chosen = ensembles[0].settings["state"] if ensemble else state
+    chosen = ensembles[0].settings.state if ensemble else state
     subjects = [
         each for each in find_plans(results, plans or named, chosen) if each.state in states
     ]
@@ -115,7 +115,7 @@ def _densities(results: Results, ensembles: list[Draws], subjects: list[Subject]
     """One figure for each state and district count, since scores compare only within those."""
 
     def chamber(draws: Draws) -> tuple[str, int]:
-        return draws.settings["state"], draws.settings["districts"]
+        return draws.settings.state, draws.settings.districts
 
     drawn = sorted((draws for draws in ensembles if draws.plans), key=chamber)
     return [

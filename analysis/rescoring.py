@@ -40,7 +40,7 @@ class Rescorer:
     def _difference(self, draws: Draws, chain: int, step: int) -> str | None:
         from manymaps.geography.plans import NamedPlan
 
-        labels = [str(district) for district in range(draws.settings["districts"])]
+        labels = [str(district) for district in range(draws.settings.districts)]
         tables = self._scorer.score_plan(NamedPlan(draws.last_plan(chain), labels))
         at_step = (pc.field("chain") == chain) & (pc.field("step") == step)
         for table in (name for name in ("plans", "outcomes") if name in tables):

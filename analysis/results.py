@@ -113,10 +113,10 @@ class Results:
         """Every ensemble's name, or just the one given, or those of one state."""
         manifest = self.manifest
         records = manifest.ensembles if ensemble is None else [manifest.ensemble(ensemble)]
-        names = [record.name for record in records if state in (None, record.settings["state"])]
+        names = [record.name for record in records if state in (None, record.settings.state)]
         if state is not None and not names:
             which = "no ensemble" if ensemble is None else f'no ensemble "{ensemble}"'
-            states = dict.fromkeys(record.settings["state"] for record in records)
+            states = dict.fromkeys(record.settings.state for record in records)
             raise InputError(f'there is {which} of state "{state}".', suggestion(state, states))
         return names
 

@@ -50,7 +50,7 @@ class Subject(NamedTuple):
         return district if np.array_equal(self.assignment == district, units) else None
 
     def fits(self, draws: Draws) -> bool:
-        if (self.state, self.districts) != (draws.settings["state"], draws.settings["districts"]):
+        if (self.state, self.districts) != (draws.settings.state, draws.settings.districts):
             return False
         refuse_stale_scores(draws.state, draws.name, draws.ledger)
         if self.rescorer:
@@ -112,7 +112,7 @@ def _read_in_each_state(results: "Results", path: Path) -> "dict[str, tuple[Stat
     for name, record in states.items():
         state = results.state(name)
         try:
-            found[name] = state, read_plan(path, state.graph.unit, record.settings["id"])
+            found[name] = state, read_plan(path, state.graph.unit, record.settings.id)
         except InputError as error:
             refusals.append(f'for state "{name}", {error}' if len(states) > 1 else str(error))
     if not found:
@@ -128,8 +128,8 @@ def _in_its_own_state(subjects: list[Subject], states: dict[str, StateRecord]) -
 
     def source(subject: Subject) -> object:
         settings, inputs = states[subject.state].settings, states[subject.state].inputs
-        file = inputs.get(Path(settings["file"]).as_posix(), settings["file"])
-        return file, settings["layer"], settings["id"]
+        file = inputs.get(Path(settings.file).as_posix(), settings.file)
+        return file, settings.layer, settings.id
 
     whole = {source(each) for each in subjects if not each.faults}
     sources = whole or {source(each) for each in subjects}
@@ -153,13 +153,13 @@ def start_plan(draws: Draws, name: str) -> Subject | None:
     """A named start of the ensemble. It is None if "random", or if it has left the study."""
     if name == "random" or name not in draws.state.plans:
         return None
-    return named_plan(draws.results, draws.settings["state"], name)
+    return named_plan(draws.results, draws.settings.state, name)
 
 
 def named_plan(results: "Results", state: str, name: str) -> Subject:
     settings, plans = results.manifest.states[state].settings, results.manifest.states[state].plans
     folder = results.out / plans[name].folder
-    names = ["plans", "districts"] + ["outcomes"] * bool(settings["elections"])
+    names = ["plans", "districts"] + ["outcomes"] * bool(settings.elections)
     tables = {table: folder.read_table(f"{table}.parquet") for table in names}
     assignment = shard_plans(folder, "assignments.parquet")(np.array([1]))[0] - 1
     return Subject(name, state, assignment, tables, plans[name].faults)
@@ -172,8 +172,8 @@ def _scored(
     from manymaps.geography.plans import pieces_fault
     from manymaps.scoring.scorer import make_scorer
 
-    own = (each.settings for each in results.manifest.ensembles if each.settings["state"] == name)
-    scorer = make_scorer(state, hulls=any(settings["scores"] for settings in own))
+    own = (each.settings for each in results.manifest.ensembles if each.settings.state == name)
+    scorer = make_scorer(state, hulls=any(settings.scores for settings in own))
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
     tables = scorer.score_plan(plan)
     return Subject(path.name, name, plan.assignment, tables, faults, digest, Rescorer(scorer))

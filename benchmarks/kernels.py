@@ -11,7 +11,6 @@ from timing import DATA, call_cost, scratch, study_of, table
 
 import manymaps
 from manymaps.orchestration.reconcile.work import prepare
-from manymaps.sampler.chain import Checkpoint
 from manymaps.study.reading import read_study
 from manymaps.study.setup import EnsembleSetup
 
@@ -27,17 +26,15 @@ QUIETLY: dict[str, Any] = {"in_process": True, "progress": False}
 
 def _samplers(state: dict[str, Any], **settings: Any) -> list[EnsembleSetup]:
     jobs = prepare(read_study(study_of(state, **settings))).jobs
-    return [job.sampler for job in jobs if job.sampler]
+    return [job.setup for job in jobs if job.setup]
 
 
 def _tree_seconds(sampler: EnsembleSetup) -> float:
-    law, graph = sampler.law, sampler.law.weighted(sampler.graph, sampler.weights)
-    at, times = Checkpoint(law.random_start(graph, 1)), []
+    spec = sampler.spec
+    at, times = spec.start(0), []
     for _ in range(3):
         stretch = []
-        cost = call_cost(
-            lambda at=at, out=stretch: out.append(law.advance(graph, 1, at, 10**9, 20_000))
-        )
+        cost = call_cost(lambda at=at, out=stretch: out.append(spec.advance(0, at, 10**9, 20_000)))
         at = stretch[0].checkpoint
         times.append(cost.cpu / stretch[0].trees)
     return min(times)
@@ -68,7 +65,7 @@ def starts() -> None:
     for name, districts, tolerance in (("NC", 13, 0.01), ("NC", 120, 0.01), ("PA", 203, 0.05)):
         state = {"file": str(DATA / f"bench/{name}.json"), "population": "pop"}
         (sampler,) = _samplers(state, districts=districts, tolerance=tolerance)
-        times = [call_cost(sampler.law.random_start, sampler.graph, key).cpu for key in range(21)]
+        times = [call_cost(sampler.spec.random_start, key).cpu for key in range(21)]
         row(name, districts, f"{tolerance:.0%}", statistics.median(times), max(times))
 
 

@@ -19,7 +19,7 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
     """
     results = Results(out.root)
     record, verdict = results.manifest.ensemble(name), results.verdict(name)
-    steps, ending = record.settings["steps"], ""
+    steps, ending = record.settings.steps, ""
     if max_steps is not None:
         if verdict.agrees:  # on a subsample; to stop, `diagnose` itself must say so
             verdict = results.diagnoses(name)[0].verdict

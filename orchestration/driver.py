@@ -5,7 +5,7 @@ import os
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from manymaps.errors import InputError, RunError
+from manymaps.errors import InputError, RunError, cause
 from manymaps.orchestration.executors.pool import InProcess, Pool, Task, drive
 from manymaps.orchestration.executors.ray_pool import ray_pool
 from manymaps.orchestration.executors.ray_session import caller_has_ray
@@ -83,7 +83,7 @@ def run(
         failures: dict[str, Exception] = {}  # by search
         # Each round ends some, and may let others begin.
         while due := [each for each in work.searches if each.ensemble.name not in failures]:
-            failures |= _search(lazy.pool(), due, folder, manifest, progress)
+            failures |= _search(lazy.pool(), due, folder, manifest, segment_steps, progress)
             work = prepare(checked, folder, manifest)
             manifest = work.write(folder)
 
@@ -110,7 +110,9 @@ def run(
                 lazy.close()
             if tracker:
                 tracker.wait()
-    faults = [(f'search "{name}" stopped: {error}', error) for name, error in failures.items()]
+    faults = [
+        (f'search "{name}" stopped: {cause(error)}', error) for name, error in failures.items()
+    ]
     faults += [
         (f'ensemble "{each.job.record.name}", {each.ledger.error}', each.failure)
         for each in ensembles
@@ -160,22 +162,28 @@ class LazyPool(ExitStack):
 
 
 def _search(
-    pool: Pool, samplers: "list[EnsembleSetup]", out: Folder, manifest: Manifest, progress: bool
+    pool: Pool,
+    setups: "list[EnsembleSetup]",
+    out: Folder,
+    manifest: Manifest,
+    most: int | None,
+    progress: bool,
 ) -> dict[str, Exception]:
     """Commit each search as it ends. Gives the errors of those that fail."""
     from manymaps.orchestration.search_run import SearchRun
 
-    searches = [SearchRun(sampler) for sampler in samplers]
+    searches = [SearchRun(setup, out) for setup in setups]
 
     def climb(search: SearchRun) -> Task:
-        yield search.tasks(pool, show)
+        yield search.tasks(pool, most, show)
         if search.failure is None:
-            manifest.searches.append(search.finish(out))
+            manifest.searches.append(search.finish())
             write_manifest(out, manifest)
+            search.drop_checkpoints()
 
     with progress_display(lambda: [each.steps() for each in searches], progress) as show:
         drive(pool, map(climb, searches))
-    return {each.sampler.ensemble.name: each.failure for each in searches if each.failure}
+    return {each.setup.ensemble.name: each.failure for each in searches if each.failure}
 
 
 def _raise_faults(faults: list[tuple[str, Exception]]) -> None:

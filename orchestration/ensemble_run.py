@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from manymaps.analysis.convergence import RULE
-from manymaps.errors import InputError, RunError, StoreError
+from manymaps.errors import StoreError, cause
 from manymaps.orchestration.assessment import assess, assess_unfinished
 from manymaps.orchestration.commits import Commits
 from manymaps.orchestration.executors.pool import Call, Pool, Task
@@ -15,8 +15,15 @@ from manymaps.orchestration.segments import Destination, Segment, redraw, rescor
 from manymaps.sampler.core.streams import STREAM_VERSION
 from manymaps.store.backends.folder import digest
 from manymaps.store.cleanup import clean_ensemble
-from manymaps.store.records import Ledger, Shard, library_versions, read_ledger, shard_files
-from manymaps.study.setup import EnsembleSetup
+from manymaps.store.records import (
+    IMPORTED,
+    Ledger,
+    Shard,
+    library_versions,
+    plan_files,
+    read_ledger,
+    score_files,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +43,8 @@ class EnsembleRun:
         clean_ensemble(self._to.folder, self.ledger, found)
         self._lost, self._unscored = [], []
         for shard in self.ledger.shards():
-            assignments, *scores = shard_files(self.ledger, shard)
-            if found.get(assignments) != shard.bytes:
+            (assignments, *saved), scores = plan_files(shard), score_files(self.ledger, shard)
+            if found.get(assignments) != shard.bytes or not all(map(found.get, saved)):
                 self._lost.append(shard)
             if self.ledger.scores != self._to.scores or not all(map(found.get, scores)):
                 self._unscored.append(shard)
@@ -45,7 +52,7 @@ class EnsembleRun:
     def steps_left(self) -> list[int]:
         """By chain."""
         steps = self.job.ensemble.settings.steps
-        return [steps - done if self.job.sampler else 0 for done in self.ledger.steps()]
+        return [steps - done if self.job.setup else 0 for done in self.ledger.steps()]
 
     def steps(self) -> tuple[int, int]:
         """Taken, and left."""
@@ -57,17 +64,19 @@ class EnsembleRun:
     def _stamp(self) -> str:
         record, release = self.job.record, library_versions()["manymaps"]
         state = self.job.ready.record.folder  # the figures mark its named plans
-        return digest(record.name, record.settings, self._to.scores, state, release, RULE)
+        return digest(
+            record.name, record.settings.recorded(), self._to.scores, state, release, RULE
+        )
 
     def _unassessed(self) -> bool:
         known = self.ledger.assessment
-        finished = self.job.sampler or self.ledger.status == "complete"
+        finished = self.job.setup or self.ledger.status == "complete"
         return bool(finished) and (known is None or known.stamp != self._stamp())
 
     def begin(self) -> None:
-        if self.job.sampler and (any(self.steps_left()) or self._unassessed()):
+        if self.job.setup and (any(self.steps_left()) or self._unassessed()):
             self._commit(status="running", error=None, assessment=None)
-        elif not self.job.sampler and self.ledger.status == "running":  # its run was killed
+        elif not self.job.setup and self.ledger.status == "running":  # its run was killed
             self._stop(status="interrupted")
         else:
             self._commits.tell(self.job.record, self.ledger)
@@ -77,7 +86,7 @@ class EnsembleRun:
         yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
         yield [self._rescore(pool, shard) for shard in self._unscored]
         self._adopt_scores()
-        if not self.job.sampler:  # so that one which had stopped in rescoring is assessed now
+        if not self.job.setup:  # so that one which had stopped in rescoring is assessed now
             self._complete()
         # Each round at least doubles the steps, up to max_steps.
         while self.failure is None and (any(self.steps_left()) or self._unassessed()):
@@ -95,22 +104,19 @@ class EnsembleRun:
 
     def _is_whole(self) -> bool:
         settings = self.job.ensemble.settings
-        return settings.method == "imported" or min(self.ledger.steps()) >= settings.steps
-
-    def _shared(self, pool: Pool, sampler: EnsembleSetup) -> list[Any]:
-        return [pool.share(each) for each in (sampler.graph, sampler.weights, sampler.law)]
+        return settings.method == IMPORTED or min(self.ledger.steps()) >= settings.steps
 
     def _redraw(self, pool: Pool, chain: int) -> Task:
         """In order, since each shard begins where the one before it ends."""
-        sampler, shards = self.job.sampler, self.ledger.chains[chain]
+        setup, shards = self.job.setup, self.ledger.chains[chain]
         try:
             for shard in (each for each in self._lost if each.chain == chain):
                 name = f"{self._to.folder}/assignments/{shard.file}"
-                if sampler is None or self.job.record.stream_version != STREAM_VERSION:
+                if setup is None or self.job.record.stream_version != STREAM_VERSION:
                     raise StoreError(f"{name} is missing or cut short. Restore it from a copy.")
                 log.warning("%s is missing or cut short, and will be drawn again.", name)
-                segment = Segment.of(sampler, shards, shard)
-                yield Call(redraw, (*self._shared(pool, sampler), self._to, segment, shard))
+                segment = Segment.of(shards, shard)
+                yield Call(redraw, (pool.share(setup.spec), self._to, segment, shard))
         except Exception as error:
             self._fail(error, f"chain {chain}")
 
@@ -132,9 +138,9 @@ class EnsembleRun:
         self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
     ) -> Task:
         job, shards = self.job, self.ledger.chains[chain]
-        assert job.sampler is not None  # or there would be no steps left
-        shared = [*self._shared(pool, job.sampler), pool.share(job.ready.scorer), self._to]
-        segment = Segment.after_shards(job.sampler, chain, shards, most)
+        assert job.setup is not None  # or there would be no steps left
+        shared = [pool.share(job.setup.spec), pool.share(job.ready.scorer), self._to]
+        segment = Segment(chain, shards[-1] if shards else None, job.ensemble.settings.steps, most)
         while self.steps_left()[chain] and self.failure is None:
             try:
                 after, shard = yield Call(run_segment, (*shared, segment))
@@ -151,7 +157,7 @@ class EnsembleRun:
     def _assess(self) -> Generator[Call, Any, bool]:
         """Returns whether the ensemble now has more steps to take."""
         job = self.job
-        can_extend = job.sampler and job.record.stream_version == STREAM_VERSION
+        can_extend = job.setup and job.record.stream_version == STREAM_VERSION
         max_steps = job.ensemble.settings.max_steps if can_extend else None
         try:
             found = yield Call(
@@ -178,8 +184,7 @@ class EnsembleRun:
     def _fail(self, error: Exception, where: str) -> None:
         if self.failure is None:
             self.failure = error
-            cause = error if isinstance(error, InputError | OSError | RunError) else repr(error)
-            self._stop(status="failed", error=f"{where} stopped: {cause}")
+            self._stop(status="failed", error=f"{where} stopped: {cause(error)}")
 
     def _stop(self, **changes: Any) -> None:
         """Commit an early end, with the verdict that follows if a chain failed or is missing."""

@@ -1,81 +1,100 @@
-"""Searches: several chains climb at once, and the best plan of all becomes a named plan."""
+"""A search during a run: several chains climb at once, and the best plan of all is kept."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from manymaps.geography.plans import NamedPlan
-from manymaps.geography.state import State
-from manymaps.jit import Array
 from manymaps.orchestration.executors.pool import Call, Pool, Task
 from manymaps.orchestration.reconcile.jobs import new_record
-from manymaps.sampler.chain import ChainSpec, Checkpoint
+from manymaps.orchestration.segments import Segment
+from manymaps.sampler.chain import BEST, ChainSpec, Checkpoint, Drawn
 from manymaps.sampler.core.changes import one_plan
-from manymaps.sampler.core.graph import Graph
-from manymaps.store.backends.folder import Folder
+from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import SearchRecord
-from manymaps.store.scan import shard_plans
-from manymaps.store.shards import write_assignments, write_weights
-from manymaps.study.ensembles import SearchSettings
-from manymaps.study.setup import EnsembleSetup, district_labels
+from manymaps.store.shards import (
+    BEST_PLAN,
+    read_arrays,
+    write_arrays,
+    write_assignments,
+    write_weights,
+)
+from manymaps.study.setup import EnsembleSetup
 
-BEST = "best.parquet"
+# Among a checkpoint's arrays: the present plan, and the steps and best merit after each segment.
+PLAN, STEPS, MERITS = "present plan", "steps so far", "merits so far"
 
 
-def search_segment(
-    graph: Graph, weights: Array, law: ChainSpec, key: int, at: Checkpoint | None, steps: int
-) -> tuple[Checkpoint, float]:
-    graph = law.weighted(graph, weights)
-    return law.search(graph, key, at or Checkpoint(law.random_start(graph, key)), steps)
+def search_segment(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
+    """Take a search's next segment, on a worker."""
+    at = segment.checkpoint(spec, folder)
+    return spec.advance(segment.chain, at, segment.steps, segment.most)
 
 
 class SearchRun:
-    """A search stores nothing until it ends. One that is cut short begins again, to the same end."""
+    """The chains of one search. Each leaves a checkpoint after every segment, to resume from."""
 
-    def __init__(self, sampler: EnsembleSetup) -> None:
-        self.sampler, self.settings = sampler, sampler.ensemble.settings
+    def __init__(self, setup: EnsembleSetup, out: Folder) -> None:
+        self.setup, self._settings = setup, setup.ensemble.settings
         self.failure: Exception | None = None
+        self._record = new_record(setup.ensemble, setup)
+        self._folder = out / self._record.folder
+        # The manifest lists a search only once it ends, so its settings may change until then.
+        stamp = digest(
+            self._record.model_dump(), setup.weights.tobytes(), setup.state.graph.unit.tolist()
+        )
+        self._checkpoints = self._folder / "checkpoints" / stamp
         self._at: dict[int, Checkpoint] = {}
-        self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self.settings.chains)]
+        self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self._settings.chains)]
+        for chain in range(self._settings.chains):
+            if self._checkpoints.has(f"{chain}.parquet"):
+                self._load(chain)
 
     def steps(self) -> tuple[int, int]:
-        """Taken, and left."""
+        """How many steps the chains have taken, and how many are left."""
         done = sum(each.stored for each in self._at.values())
-        return done, self.settings.steps * self.settings.chains - done
+        return done, self._settings.steps * self._settings.chains - done
 
-    def tasks(self, pool: Pool, watcher: Callable[[], None]) -> list[Task]:
-        return [self._climb(pool, chain, watcher) for chain in range(self.settings.chains)]
+    def tasks(self, pool: Pool, most: int | None, progress: Callable[[], None]) -> list[Task]:
+        """A task for each chain. `most` caps the steps of a segment."""
+        return [self._climb(pool, chain, most, progress) for chain in range(self._settings.chains)]
 
-    def _climb(self, pool: Pool, chain: int, watcher: Callable[[], None]) -> Task:
-        sampler, steps = self.sampler, self.settings.steps
-        shared = [pool.share(each) for each in (sampler.graph, sampler.weights, sampler.law)]
-        at = None if (start := sampler.start(chain)) is None else Checkpoint(start)
+    def _climb(
+        self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
+    ) -> Task:
+        spec, steps, at = pool.share(self.setup.spec), self._settings.steps, self._at.get(chain)
         while self.failure is None and (at is None or at.stored < steps):
             try:
-                at, merit = yield Call(
-                    search_segment, (*shared, sampler.ensemble.key(chain), at, steps)
-                )
+                segment = Segment(chain, at, steps, most)
+                drawn = yield Call(search_segment, (spec, self._folder, segment))
+                at = self._at[chain] = drawn.checkpoint
+                self._merits[chain].append((at.stored, drawn.best))
+                self._save(chain)
             except Exception as error:
                 self.failure = error
                 return
-            self._at[chain] = at
-            self._merits[chain].append((at.stored, merit))
-            watcher()
+            progress()
 
-    def finish(self, out: Folder) -> SearchRecord:
-        """Store the best plan: of the first chain, among equals."""
+    def _save(self, chain: int) -> None:
+        at, (steps, merits) = self._at[chain], map(np.array, zip(*self._merits[chain], strict=True))
+        arrays = at.saved | {PLAN: at.assignment, STEPS: steps, MERITS: merits}
+        write_arrays(self._checkpoints, f"{chain}.parquet", arrays)
+
+    def _load(self, chain: int) -> None:
+        saved = read_arrays(self._checkpoints, f"{chain}.parquet")
+        plan, steps, merits = (saved.pop(name) for name in (PLAN, STEPS, MERITS))
+        self._at[chain] = Checkpoint(plan, int(steps[-1]), saved=saved)
+        self._merits[chain] = list(zip(steps.tolist(), merits.tolist(), strict=True))
+
+    def finish(self) -> SearchRecord:
+        """Store the best plan, which among equals is the first chain's, and give its record."""
         winner = int(np.argmax([merits[-1][1] for merits in self._merits]))
-        plan = np.asarray(self._at[winner].best)
-        plan = plan if self.sampler.base is None else plan[self.sampler.base]
-        record = new_record(self.sampler.ensemble, self.sampler)
-        write_assignments(out / record.folder, BEST, one_plan(plan))
-        write_weights(out / record.folder, self.sampler.weights)
-        sign = 1 if record.settings["maximize"] else -1
+        plan, base = self._at[winner].saved[BEST], self.setup.base
+        write_assignments(self._folder, BEST_PLAN, one_plan(plan if base is None else plan[base]))
+        write_weights(self._folder, self.setup.weights)
+        sign = 1 if self._settings.maximize else -1
         progress = [[(steps, sign * merit) for steps, merit in chain] for chain in self._merits]
-        return SearchRecord(**dict(record), best=progress[winner][-1][1], progress=progress)
+        return SearchRecord(**dict(self._record), best=progress[winner][-1][1], progress=progress)
 
-
-def best_plan(out: Folder, record: SearchRecord, state: State) -> NamedPlan:
-    plan = shard_plans(out / record.folder, BEST)(np.array([1]))[0]
-    labels = district_labels(SearchSettings(**record.settings), state)
-    return NamedPlan((plan - 1).astype(np.uint16), labels)
+    def drop_checkpoints(self) -> None:
+        """Delete the checkpoints, once the manifest lists the search."""
+        self._folder.delete("checkpoints")

@@ -1,151 +1,151 @@
-"""What a worker does. Each call's files depend only on its arguments, so a repeat is harmless."""
+"""The calls that workers make: draw a segment of a chain, and write it and its scores as a shard.
+
+Each call's files depend only on its arguments, so making a call twice does no harm.
+"""
 
 import tempfile
 import time
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from manymaps.errors import StoreError
 from manymaps.jit import Array
-from manymaps.sampler.chain import ChainSpec, Checkpoint
+from manymaps.sampler.chain import ChainSpec, Checkpoint, Drawn
 from manymaps.sampler.core.changes import Changes
-from manymaps.sampler.core.graph import Graph
 from manymaps.scoring.scorer import Scorer
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
-from manymaps.store.records import Shard, shard_file
+from manymaps.store.records import Shard, plan_files, shard_file
 from manymaps.store.scan import shard_plans
-from manymaps.store.shards import read_changes, write_assignments, write_scores
-
-if TYPE_CHECKING:
-    from manymaps.study.setup import EnsembleSetup
+from manymaps.store.shards import (
+    read_arrays,
+    read_changes,
+    write_arrays,
+    write_assignments,
+    write_scores,
+)
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where an ensemble's shards go, and how they are scored."""
+
     folder: Folder  # the ensemble's
-    scores: str
-    hulls: bool
-    base: Array | None
+    scores: str  # the folder of its scores, within that
+    hulls: bool  # whether Reock and the convex hull are wanted
+    base: Array | None  # by unit: its House district, if the shards are of those
 
 
 @dataclass(frozen=True)
 class Segment:
-    key: int
+    """A piece of work: the next part of one chain."""
+
     chain: int
-    # Where to go on from: a checkpoint, the end of a shard, or else a random plan.
-    after: Checkpoint | Shard | None
-    steps: int
-    most: int | None
+    after: Checkpoint | Shard | None  # where to go on from; None is the chain's start
+    steps: int  # that the chain is to store in all
+    most: int | None  # that this segment may store
 
     @staticmethod
-    def after_shards(
-        sampler: "EnsembleSetup", chain: int, shards: list[Shard], most: int | None
-    ) -> "Segment":
-        start = None if (plan := sampler.start(chain)) is None else Checkpoint(plan)
-        key, steps = sampler.ensemble.key(chain), sampler.ensemble.settings.steps
-        return Segment(key, chain, shards[-1] if shards else start, steps, most)
-
-    @staticmethod
-    def of(sampler: "EnsembleSetup", shards: list[Shard], shard: Shard) -> "Segment":
+    def of(shards: list[Shard], shard: Shard) -> "Segment":
         """The segment that gave one of a chain's shards."""
-        earlier = [each for each in shards if each.last_step < shard.first_step]
-        steps = shard.last_step - shard.first_step + 1
-        return Segment.after_shards(sampler, shard.chain, earlier, steps)
+        before = next((each for each in shards if each.last_step == shard.first_step - 1), None)
+        return Segment(shard.chain, before, shard.last_step, None)
 
-    def checkpoint(self, graph: Graph, law: ChainSpec, folder: Folder) -> Checkpoint:
+    def checkpoint(self, spec: ChainSpec, folder: Folder) -> Checkpoint:
+        """Where the chain stands as the segment begins."""
         if self.after is None:
-            return Checkpoint(law.random_start(graph, self.key))
+            return spec.start(self.chain)
         return checkpoint_after(folder, self.after) if isinstance(self.after, Shard) else self.after
 
 
 def run_segment(
-    graph: Graph, weights: Array, law: ChainSpec, scorer: Scorer, to: Destination, segment: Segment
+    spec: ChainSpec, scorer: Scorer, to: Destination, segment: Segment
 ) -> tuple[Checkpoint, Shard | None]:
-    began, graph = time.thread_time(), law.weighted(graph, weights)
-    at = segment.checkpoint(graph, law, to.folder)
-    end, changes, trees, rejections = law.advance(
-        graph, segment.key, at, segment.steps, segment.most
-    )
-    if changes is None:
-        return end, None
-    shard = store_shard(scorer, to, segment.chain, changes, end.stored, end.moves)
-    seconds = round(time.thread_time() - began, 3)
-    costs = {"trees": trees, "rejections": rejections, "cpu_seconds": seconds}
-    return end, shard.model_copy(update=costs)
+    """Draw a segment and store it. There is no shard if the segment was all burn-in."""
+    began = time.thread_time()
+    at = segment.checkpoint(spec, to.folder)
+    drawn = spec.advance(segment.chain, at, segment.steps, segment.most)
+    if drawn.changes is None:
+        return drawn.checkpoint, None
+    shard = store_shard(scorer, to, segment.chain, drawn)
+    shard.cpu_seconds = round(time.thread_time() - began, 3)
+    return drawn.checkpoint, shard
 
 
-def store_shard(
-    scorer: Scorer, to: Destination, chain: int, changes: Changes, last_step: int, moves: int
-) -> Shard:
-    """Write a stretch's assignments and scores. They count once a ledger lists the shard."""
-    first_step = int(changes.first_step[0])
-    name = shard_file(chain, first_step, last_step)
-    data = write_assignments(to.folder / "assignments", name, changes)
-    _write_scores(scorer, to, name, changes, last_step)
+def store_shard(scorer: Scorer, to: Destination, chain: int, drawn: Drawn) -> Shard:
+    """Write a segment's plans and scores. They count once a ledger lists the shard."""
+    shard = _write_plans(to.folder, chain, drawn)
+    assert drawn.changes is not None
+    _write_scores(scorer, to, shard, drawn.changes)
+    return shard
+
+
+def _write_plans(folder: Folder, chain: int, drawn: Drawn) -> Shard:
+    end, changes = drawn.checkpoint, drawn.changes
+    assert changes is not None  # or there is nothing to store
+    name, saved = shard_file(chain, int(changes.first_step[0]), end.stored), None
+    if end.saved:  # first, so that a ledger rebuilt from the assignments finds it
+        saved = sha256(write_arrays(folder / "saved", name, end.saved)).hexdigest()
+    data = write_assignments(folder / "assignments", name, changes)
     return Shard(
         chain=chain,
-        first_step=first_step,
-        last_step=last_step,
+        first_step=int(changes.first_step[0]),
+        last_step=end.stored,
         sha256=sha256(data).hexdigest(),
         bytes=len(data),
-        moves=moves,
-        trees=0,
-        rejections={},
+        saved=saved,
+        moves=end.moves,
+        trees=drawn.trees,
+        rejections=drawn.rejections,
         cpu_seconds=0,
     )
 
 
 def checkpoint_after(folder: Folder, shard: Shard) -> Checkpoint:
-    """Random numbers go by the step number, so a shard's last plan is a whole checkpoint."""
+    """Where a chain stands at the end of a stored shard."""
     check_hash(folder, shard)
     plan = shard_plans(folder / "assignments", shard.file)(np.array([shard.last_step]))[0] - 1
-    return Checkpoint(plan, shard.last_step, shard.moves)
+    saved = read_arrays(folder / "saved", shard.file) if shard.saved else {}
+    return Checkpoint(plan, shard.last_step, shard.moves, saved=saved)
 
 
 def check_hash(folder: Folder, shard: Shard) -> None:
-    """Nothing may be built on a shard that is not the one committed."""
-    data = (folder / "assignments").read(shard.file)
-    if sha256(data).hexdigest() != shard.sha256:
-        how = "altered" if len(data) >= shard.bytes else f"cut to {len(data):,} bytes"
-        raise StoreError(f"{folder}/assignments/{shard.file} has been {how}.")
+    """Raise a `StoreError` unless the shard's files are the ones that were committed."""
+    for name, committed in zip(plan_files(shard), (shard.sha256, shard.saved), strict=False):
+        data = folder.read(name)
+        if sha256(data).hexdigest() != committed:
+            is_cut = committed == shard.sha256 and len(data) < shard.bytes
+            how = f"cut to {len(data):,} bytes" if is_cut else "altered"
+            raise StoreError(f"{folder}/{name} has been {how}.")
 
 
-def replay(
-    graph: Graph, weights: Array, law: ChainSpec, folder: Folder, segment: Segment
-) -> tuple[Changes, int]:
-    """A segment's plans, drawn and not stored, and their last step."""
-    graph, changes = law.weighted(graph, weights), None
-    at = segment.checkpoint(graph, law, folder)
-    while changes is None:  # until burn-in ends
-        at, changes, *_ = law.advance(graph, segment.key, at, segment.steps, segment.most)
-    return changes, at.stored
+def replay(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
+    """Draw a stored segment again, without storing it."""
+    return next(spec.segments(segment.chain, segment.checkpoint(spec, folder), segment.steps))
 
 
-def redraw(
-    graph: Graph, weights: Array, law: ChainSpec, to: Destination, segment: Segment, shard: Shard
-) -> None:
+def redraw(spec: ChainSpec, to: Destination, segment: Segment, shard: Shard) -> None:
     """Put a lost shard back, but only as the very bytes that were committed."""
-    changes, _ = replay(graph, weights, law, to.folder, segment)
-    with tempfile.TemporaryDirectory() as scratch:
-        data = write_assignments(folder_at(scratch), shard.file, changes)
-    if sha256(data).hexdigest() != shard.sha256:
-        raise StoreError(
-            f"{to.folder}/assignments/{shard.file} cannot be drawn again byte for byte. Use the"
-            " library versions that the manifest names, or restore it from a copy."
-        )
-    (to.folder / "assignments").write(shard.file, data)
+    with tempfile.TemporaryDirectory() as path:
+        scratch = folder_at(path)
+        again = _write_plans(scratch, shard.chain, replay(spec, to.folder, segment))
+        if (again.sha256, again.saved) != (shard.sha256, shard.saved):
+            raise StoreError(
+                f"{to.folder}/assignments/{shard.file} cannot be drawn again byte for byte. Use the"
+                " library versions that the manifest names, or restore it from a copy."
+            )
+        for name in plan_files(shard):
+            to.folder.write(name, scratch.read(name))
 
 
 def rescore(scorer: Scorer, to: Destination, shard: Shard) -> None:
+    """Compute a stored shard's scores again."""
     check_hash(to.folder, shard)
-    changes = read_changes(to.folder / "assignments", shard.file)
-    _write_scores(scorer, to, shard.file, changes, shard.last_step)
+    _write_scores(scorer, to, shard, read_changes(to.folder / "assignments", shard.file))
 
 
-def _write_scores(scorer: Scorer, to: Destination, name: str, changes: Changes, last: int) -> None:
-    for table, rows in scorer.score(changes, last, to.hulls, to.base).items():
-        write_scores(to.folder / to.scores / table, name, rows)
+def _write_scores(scorer: Scorer, to: Destination, shard: Shard, changes: Changes) -> None:
+    for table, rows in scorer.score(changes, shard.last_step, to.hulls, to.base).items():
+        write_scores(to.folder / to.scores / table, shard.file, rows)

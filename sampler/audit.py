@@ -4,10 +4,10 @@ import numpy as np
 
 from manymaps.jit import Array, frozen, kernel
 from manymaps.sampler.core.changes import Changes, one_plan
-from manymaps.sampler.core.graph import Bounds, Graph
 from manymaps.sampler.core.partition import partition
-from manymaps.sampler.core.rules import Rules, RuleState, rule_state, shortfall
+from manymaps.sampler.core.rules import RuleState, rule_state, shortfall
 from manymaps.sampler.core.sums import make_terms, row_sums
+from manymaps.sampler.problem import Problem
 
 NOT_A_PARTITION = -1
 
@@ -15,16 +15,14 @@ NOT_A_PARTITION = -1
 class Audit:
     """A district is looked at once, however long it lasts. `start` gives the frozen districts."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        bounds: Bounds,
-        rules: Rules,
-        names: list[str],
-        start: Array | None,
-        labels: list[str],
-    ) -> None:
-        self._bounds, self._rules, self._names, self._labels = bounds, rules, names, labels
+    def __init__(self, problem: Problem, labels: list[str]) -> None:
+        graph, rules, start = (
+            problem.graph,
+            problem.rules,
+            problem.frozen.plan if problem.frozen else None,
+        )
+        self._bounds, self._rules, self._names = problem.bounds, rules, problem.rule_names
+        self._labels = labels
         self._units, self._districts = len(graph.population), len(rules.frozen)
         # Two sets of units with the same total of random marks are the same set, but for 1 in 2^40.
         marks = np.random.default_rng().integers(2**40, size=self._units)

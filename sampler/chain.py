@@ -1,126 +1,140 @@
-"""Advance a chain by one short stretch, from a checkpoint."""
+"""The loop that runs any method's chain, one segment at a time.
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+A segment is about a second's work. Ensembles, searches, `verify` and `Chain` all come through here.
+"""
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from manymaps.errors import InputError
-from manymaps.jit import Array, frozen
+from manymaps.jit import Array
 from manymaps.sampler.core.budget import NEVER, Budget, new_budget
-from manymaps.sampler.core.changes import ChangeLog, Changes, close, empty_log
-from manymaps.sampler.core.frozen import Frozen
-from manymaps.sampler.core.graph import Graph
-from manymaps.sampler.core.partition import Partition, partition
+from manymaps.sampler.core.changes import Changes, close, empty_log
+from manymaps.sampler.core.partition import partition
 from manymaps.sampler.core.rules import (
     REASONS,
+    SAMPLE,
     STEER,
     Rules,
-    RuleState,
     measure,
     rule_state,
     shortfall,
 )
 from manymaps.sampler.core.streams import stream_key
-from manymaps.sampler.methods.recom import ReCom
-from manymaps.sampler.methods.reversible.method import Reversible
+from manymaps.sampler.method import ChainState, Method
+from manymaps.sampler.methods.recom import ReCom, ReComSettings
 
-# A stretch ends after about a second's work, or when its log is full. Neither changes a plan.
+# A segment ends after so much effort, or when its log is full. Neither changes a plan.
 EFFORT = 60_000_000
 LOG_ROWS, LOG_RUNS = 240_000, 6_000_000
-# A chain that has never moved is called frozen after so many steps, or a thousandth of them if it
+# A chain that has never moved is called stuck after so many steps, or a thousandth of them if it
 # ends there. Chains that stay on a rejection are given longer.
 PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
-
-
-class Method(Protocol):
-    def random_start(
-        self, graph: Graph, districts: int, kept: Frozen | None, stream: Any
-    ) -> Array: ...
-
-    def run(
-        self,
-        graph: Graph,
-        plan: Partition,
-        ruled: RuleState,
-        stream: Any,
-        budget: Budget,
-        log: ChangeLog,
-    ) -> None:
-        """Take steps until the budget pauses."""
+BEST = "best plan"  # among the saved arrays of a search
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Random numbers go by the step's number, so there is no generator's state to keep."""
+    """Where a chain stands. Random numbers go by the step's number, so no generator is kept."""
 
     assignment: Array
-    stored: int = 0
+    stored: int = 0  # steps stored so far; for a search, steps taken
     moves: int = 0  # steps that changed the plan, burn-in included
     burned: int = 0  # steps of burn-in; it matters only until one is stored
-    best: Array | None = None  # of a search
+    saved: dict[str, Array] = field(default_factory=dict)
 
 
-class Stretch(NamedTuple):
+class Drawn(NamedTuple):
+    """What one segment produced."""
+
     checkpoint: Checkpoint
-    changes: Changes | None  # None during burn-in
-    trees: int
-    rejections: dict[str, int]  # by reason, after burn-in
+    changes: Changes | None  # None during burn-in, and in a search
+    trees: int = 0
+    rejections: dict[str, int] = {}  # by reason, after burn-in
+    best: float = 0  # the merit of a search's best plan
 
 
 @dataclass(frozen=True)
 class ChainSpec:
-    """What an ensemble's chains have in common. With a graph and a key, it decides their plans."""
+    """Everything that decides the plans of an ensemble's chains, or a search's."""
 
-    method: Method
-    rules: Rules
-    rule_names: list[str]
-    burn_in: int = 0
-    thin: int = 1
-    kept: Frozen | None = None
+    method: Method[Any]
+    identity: tuple[Any, ...]  # with a chain's number, it keys the chain's random streams
+    starts: list[Array | None]  # that the chains take in turn; None is a random plan
 
-    def weighted(self, graph: Graph, weights: Array) -> Graph:
-        if isinstance(self.method, ReCom) and len(self.method.cut.preference):
-            return graph._replace(weight=frozen(weights, np.float64))  # surcharges are not scaled
-        return graph.weighted(weights)
+    def key(self, chain: int) -> int:
+        """The key from which all of a chain's random streams derive."""
+        return int(stream_key(*self.identity, chain))
 
-    def run(
-        self,
-        graph: Graph,
-        at: Checkpoint,
-        stream: Any,
-        budget: Budget,
-        rows: int = 0,
-        runs: int = 0,
-    ) -> tuple[Partition, RuleState, ChangeLog]:
-        districts = len(self.rules.frozen)
-        plan = partition(at.assignment, districts)
-        ruled = rule_state(
-            self.rules, plan, None if at.best is None else partition(at.best, districts)
+    def named_start(self, chain: int) -> Array | None:
+        """The chain's start plan, unless that is random."""
+        return self.starts[chain % len(self.starts)]
+
+    def start(self, chain: int) -> Checkpoint:
+        """The chain before its first step."""
+        named = self.named_start(chain)
+        return Checkpoint(self.random_start(self.key(chain)) if named is None else named)
+
+    def segments(
+        self, chain: int, at: Checkpoint, steps: int, most: int | None = None
+    ) -> Iterator[Drawn]:
+        """Run on to `steps` stored steps, and give each segment that stored some."""
+        while at.stored < steps:
+            drawn = self.advance(chain, at, steps, most)
+            at = drawn.checkpoint
+            if drawn.changes is not None:
+                yield drawn
+
+    def advance(self, chain: int, at: Checkpoint, steps: int, most: int | None = None) -> Drawn:
+        """Run one segment on towards `steps` stored steps, and store at most `most` in it."""
+        key, effort, problem = self.key(chain), EFFORT, self.method.problem
+        if (budget := self._burn_in_budget(at)) is not None:
+            state = take_steps(self.method, at, stream_key(key, "burn-in"), budget)
+            moves, effort = at.moves + int(budget.moves), int(budget.effort)
+            at = Checkpoint(state.plan.district, 0, moves, int(budget.step), state.saved)
+            if self._burn_in_budget(at) is not None:
+                self._refuse_stuck(at, finished=False)
+                return Drawn(at, None)
+
+        stores, thin = problem.rules.purpose == SAMPLE, self.method.settings.thin
+        stop = steps if most is None else min(steps, at.stored + most)
+        budget = new_budget(at.stored * thin, stop * thin, thin if stores else 0, effort)
+        state = take_steps(self.method, at, stream_key(key, "steps"), budget)
+        at = replace(
+            at,
+            assignment=state.plan.district,
+            stored=int(budget.step) // thin,
+            moves=at.moves + int(budget.moves),
+            saved=state.saved,
         )
-        log = empty_log(len(at.assignment), districts, rows, runs)
-        self.method.run(graph, plan, ruled, stream, budget, log)
-        return plan, ruled, log
+        if not stores:
+            return Drawn(at, None, best=float(state.rules.merit[1]))
+        self._refuse_stuck(at, finished=at.stored == steps)
+        counts = zip([*REASONS, *problem.rule_names], state.rules.rejections.tolist(), strict=True)
+        return Drawn(at, close(state.log), int(budget.trees), {why: n for why, n in counts if n})
 
     def broken_rules(self, assignment: Array) -> list[str]:
-        ruled = rule_state(self.rules, partition(assignment, len(self.rules.frozen)))
+        """The rules that a plan breaks, each with the plan's own figure."""
+        problem = self.method.problem
+        ruled = rule_state(problem.rules, partition(assignment, problem.districts))
         return [
             f"{name} (the plan has {measure(ruled, index)[0]:.4g})"
-            for index, name in enumerate(self.rule_names)
+            for index, name in enumerate(problem.rule_names)
             if shortfall(ruled, index) > 0
         ]
 
-    def random_start(self, graph: Graph, key: int) -> Array:
+    def random_start(self, key: int) -> Array:
         """A random plan, steered by short bursts until it keeps the rules."""
-        plan = self.method.random_start(
-            graph, len(self.rules.frozen), self.kept, stream_key(key, "start")
-        )
-        method = ReCom(self.method.bounds) if isinstance(self.method, Reversible) else self.method
-        rules = self.rules._replace(
+        method, problem = self.method, self.method.problem
+        plan = method.random_start(stream_key(key, "start"))
+        if not method.can_search:
+            method = ReCom(ReComSettings(state=method.settings.state), problem)
+        rules = problem.rules._replace(
             purpose=STEER, burst=STEERING_BURST, accept_worse=1.0, retry=True
         )
-        steering, step, effort = ChainSpec(method, rules, self.rule_names), 0, STEERING_EFFORT
+        step, effort = 0, STEERING_EFFORT
         while broken := self.broken_rules(plan):
             if effort <= 0:
                 raise InputError(
@@ -128,54 +142,40 @@ class ChainSpec:
                     "Loosen the rule, or name a plan that keeps it as `start`.",
                 )
             budget = new_budget(step, step + 100 * STEERING_BURST, 0, effort)
-            plan = steering.run(graph, Checkpoint(plan), stream_key(key, "steer"), budget)[1].best
-            step, effort = int(budget.step), int(budget.effort) - 100_000
+            state = take_steps(method, Checkpoint(plan), stream_key(key, "steer"), budget, rules)
+            plan, step, effort = state.saved[BEST], int(budget.step), int(budget.effort) - 100_000
         return plan
 
-    def advance(
-        self, graph: Graph, key: int, at: Checkpoint, steps: int, most: int | None = None
-    ) -> Stretch:
-        """Run on towards `steps` stored steps, storing at most `most` of them in this stretch."""
-        effort = EFFORT
-        if (budget := self.burn_in_budget(at)) is not None:
-            plan, ruled, _ = self.run(graph, at, stream_key(key, "burn-in"), budget)
-            at = Checkpoint(plan.district, 0, at.moves + int(budget.moves), int(budget.step))
-            effort = int(budget.effort)
-            if self.burn_in_budget(at) is not None:
-                self._refuse_frozen(at, finished=False)
-                return Stretch(at, None, 0, {})
-
-        stop = steps if most is None else min(steps, at.stored + most)
-        budget = new_budget(at.stored * self.thin, stop * self.thin, self.thin, effort)
-        plan, ruled, log = self.run(graph, at, stream_key(key, "steps"), budget, LOG_ROWS, LOG_RUNS)
-        stored = int(budget.step) // self.thin
-        at = Checkpoint(plan.district, stored, at.moves + int(budget.moves), at.burned)
-        self._refuse_frozen(at, finished=stored == steps)
-        counts = zip([*REASONS, *self.rule_names], ruled.rejections.tolist(), strict=True)
-        return Stretch(at, close(log), int(budget.trees), {why: n for why, n in counts if n})
-
-    def burn_in_budget(self, at: Checkpoint) -> Budget | None:
-        """None once burn-in is over. Reversible ReCom seldom moves, so it counts moves."""
-        by_moves = isinstance(self.method, Reversible)
-        if at.stored or (at.moves if by_moves else at.burned) >= self.burn_in:
+    def _burn_in_budget(self, at: Checkpoint) -> Budget | None:
+        """The budget for the next part of burn-in; None once that is over."""
+        by_moves, burn_in = self.method.burn_in_counts_moves, self.method.settings.burn_in or 0
+        if at.stored or (at.moves if by_moves else at.burned) >= burn_in:
             return None
         if by_moves:
-            return new_budget(at.burned, NEVER, 0, EFFORT, self.burn_in - at.moves)
-        return new_budget(at.burned, self.burn_in, 0, EFFORT)
+            return new_budget(at.burned, NEVER, 0, EFFORT, burn_in - at.moves)
+        return new_budget(at.burned, burn_in, 0, EFFORT)
 
-    def search(
-        self, graph: Graph, key: int, at: Checkpoint, steps: int
-    ) -> tuple[Checkpoint, float]:
-        """Run a search on towards `steps`. Also gives the merit of its best plan."""
-        budget = new_budget(at.stored, steps, 0, EFFORT)
-        plan, ruled, _ = self.run(graph, at, stream_key(key, "steps"), budget)
-        return Checkpoint(plan.district, int(budget.step), best=ruled.best), float(ruled.merit[1])
-
-    def _refuse_frozen(self, at: Checkpoint, finished: bool) -> None:
-        taken = at.burned + at.stored * self.thin
-        patience = PATIENCE if self.rules.retry else PATIENCE_TO_STAY
+    def _refuse_stuck(self, at: Checkpoint, finished: bool) -> None:
+        taken = at.burned + at.stored * self.method.settings.thin
+        patience = PATIENCE if self.method.problem.rules.retry else PATIENCE_TO_STAY
         if not at.moves and taken >= (patience // 1000 if finished else patience):
             raise InputError(
                 f"the chain cannot move: all of its {taken:,} steps gave back its start plan.",
                 "Raise the tolerance, loosen the rules, or start from another plan.",
             )
+
+
+def take_steps(
+    method: Method[Any], at: Checkpoint, stream: Any, budget: Budget, rules: Rules | None = None
+) -> ChainState:
+    """Run a method from a checkpoint until its budget is spent, under its own rules or others."""
+    districts, rules = method.problem.districts, rules or method.problem.rules
+    plan, saved = partition(at.assignment, districts), {k: v.copy() for k, v in at.saved.items()}
+    best = partition(saved[BEST], districts) if BEST in saved else None
+    room = (LOG_ROWS, LOG_RUNS) if budget.thin else (0, 0)
+    log = empty_log(len(at.assignment), districts, *room)
+    state = ChainState(plan, rule_state(rules, plan, best), log, saved)
+    method.advance(state, stream, budget)
+    if rules.purpose != SAMPLE:
+        saved[BEST] = state.rules.best
+    return state

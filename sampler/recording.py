@@ -1,4 +1,4 @@
-"""Whole plans, as other tools store them, become changes."""
+"""Turns whole plans, as other tools store them, into the changes that shards hold."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from manymaps.jit import Array, kernel, u32
 from manymaps.sampler import chain
-from manymaps.sampler.core.changes import ChangeLog, Changes, close, empty_log, has_room, record
+from manymaps.sampler.core.changes import ChangeLog, close, empty_log, has_room, record
 from manymaps.sampler.core.partition import Partition, link_runs, mark_redrawn, partition
 
 MAX_STEPS = 1_000_000  # in one stretch
 
 
-def segments_of(batches: Iterable[Array], districts: int) -> Iterator[tuple[Changes, int, int]]:
-    """From [plan, unit] districts: each stretch's changes, its last step, and the moves by then."""
+def segments_of(batches: Iterable[Array], districts: int) -> Iterator[chain.Drawn]:
+    """Cut one chain's plans, which come in batches of [plan, unit] districts, into segments."""
     log, step, moves, first, last = None, 0, 0, 0, None
     for batch in batches:
         batch = np.ascontiguousarray(batch, np.uint16)
@@ -24,10 +24,10 @@ def segments_of(batches: Iterable[Array], districts: int) -> Iterator[tuple[Chan
             taken, moved = _record_plans(batch, plan, log, step)
             batch, step, moves, last = batch[taken:], step + taken, moves + moved, plan.district
             if len(batch) or step - first >= MAX_STEPS:
-                yield close(log), step, moves
+                yield chain.Drawn(chain.Checkpoint(plan.district, step, moves), close(log))
                 log = None
     if log is not None:
-        yield close(log), step, moves
+        yield chain.Drawn(chain.Checkpoint(plan.district, step, moves), close(log))
 
 
 @kernel

@@ -75,7 +75,7 @@ class Views:
         parts = [StepRange(s.chain, s.first_step, s.last_step, s.file) for s in ledger.shards()]
         folder = self.out / record.folder
         if table == "assignments":
-            units = self.unit_ids(settings["state"])
+            units = self.unit_ids(settings.state)
             node = read_base(self.out, record)
             node = np.arange(len(units)) if node is None else node
             return AssignmentScan(folder / table, parts, units, node, every)
@@ -84,7 +84,7 @@ class Views:
             return StepScan(folder, [], NO_OUTCOMES, "election", 1)
         slot, width = {
             "plans": (None, 1),
-            "districts": ("district", settings["districts"]),
+            "districts": ("district", settings.districts),
             "outcomes": ("election", len(ledger.elections)),
         }[table]
         return StepScan(folder, parts, ledger.columns[table], slot, width, every)
@@ -124,7 +124,7 @@ class Views:
 
     def _named(self, table: str) -> Iterator[Part]:
         for each in self.manifest.ensembles if table != "assignments" else ():
-            own = self.manifest.states[each.settings["state"]]
+            own = self.manifest.states[each.settings.state]
             if own.plans:
                 refuse_stale_scores(own, each.name, self.ledgers[each.name])
         for state, record in self.manifest.states.items():
@@ -137,7 +137,7 @@ class Views:
                     rows = scan.scanner(["unit", "district"]).to_reader().read_all()
                     labels = folder.read_table("districts.parquet", ["label"])["label"]
                     rows = rows.append_column("label", labels.take(rows["district"].to_numpy() - 1))
-                elif table == "outcomes" and not record.settings["elections"]:
+                elif table == "outcomes" and not record.settings.elections:
                     continue
                 else:
                     rows = folder.read_table(f"{table}.parquet")
@@ -152,7 +152,7 @@ def flat_settings(record: EnsembleRecord) -> dict[str, Any]:
     """An ensemble's settings, with lists and tables as JSON."""
     return {
         key: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-        for key, value in record.settings.items()
+        for key, value in record.settings.recorded().items()
     }
 
 

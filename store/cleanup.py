@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 
 from manymaps.store.backends.folder import PARTIAL, Folder
-from manymaps.store.records import Ledger, Manifest, shard_files
+from manymaps.store.records import Ledger, Manifest, plan_files, score_files
 
 PROBE = ".probe-"
 _TEMPORARY = rf"(\.[0-9a-f]{{32}}{re.escape(PARTIAL)}|{re.escape(PROBE)}[0-9a-f]{{32}})"
-_SHARD = r"(assignments|scores-[0-9a-f]{12}/\w+)/chain=\d+/\d{10}-\d{10}\.parquet"
+_SHARD = r"(assignments|saved|scores-[0-9a-f]{12}/\w+)/chain=\d+/\d{10}-\d{10}\.parquet"
 
 
 def clean_out(out: Folder, manifest: Manifest) -> None:
@@ -26,7 +26,9 @@ def clean_out(out: Folder, manifest: Manifest) -> None:
 
 def clean_ensemble(folder: Folder, ledger: Ledger, found: Collection[str]) -> None:
     """Of the files `found`, those that a reader's glob would wrongly take for the ensemble's."""
-    committed = {name for shard in ledger.shards() for name in shard_files(ledger, shard)}
+    committed = {
+        name for shard in ledger.shards() for name in plan_files(shard) + score_files(ledger, shard)
+    }
     stale = set()
     for name in set(found) - committed:
         if re.fullmatch(f"{_SHARD}|(.*/)?{_TEMPORARY}", name):

@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from manymaps.errors import InputError, StoreError, suggestion
+from manymaps.geography.settings import StateSettings
+from manymaps.sampler.settings import RecordedSettings
 from manymaps.store.backends.folder import Folder
 
 FORMAT = 2
 MANIFEST, LEDGER = "manifest.json", "ledger.json"
 LIBRARIES = "manymaps numpy numba duckdb pyarrow geopandas shapely pyproj ray mlflow"
-MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
+IMPORTED = "imported"  # in place of a method, for plans that another tool drew
 
 
 class PlanRecord(BaseModel):
@@ -27,7 +29,7 @@ class PlanRecord(BaseModel):
 
 class StateRecord(BaseModel):
     folder: str
-    settings: dict[str, Any]
+    settings: StateSettings
     inputs: dict[str, str]  # each file's SHA-256
     units: int
     edges: int
@@ -42,7 +44,7 @@ class EnsembleRecord(BaseModel):
     name: str
     table: str
     folder: str
-    settings: dict[str, Any]
+    settings: RecordedSettings
     stream_version: int
     versions: dict[str, str]  # of the libraries that began it
     # Digests of the inputs that its plans depend on. Format 1 has `dependencies` in their place.
@@ -82,6 +84,7 @@ class Shard(BaseModel):
     last_step: int
     sha256: str  # of its assignments
     bytes: int
+    saved: str | None = None  # the SHA-256 of the method's saved state, if it has any
     moves: int  # of the chain so far, burn-in included
     trees: int
     rejections: dict[str, int]  # of proposals, by reason
@@ -135,10 +138,15 @@ class Ledger(BaseModel):
         return [chain[-1].last_step if chain else 0 for chain in self.chains]
 
 
-def shard_files(ledger: Ledger, shard: Shard) -> list[str]:
-    """In the ensemble's folder: the shard's assignments, then each table of its scores."""
-    tables = [f"{ledger.scores}/{table}" for table in ledger.columns]
-    return [f"{folder}/{shard.file}" for folder in ("assignments", *tables)]
+def plan_files(shard: Shard) -> list[str]:
+    """A shard's files that only sampling can make, by their paths in the ensemble's folder."""
+    folders = ["assignments", "saved"] if shard.saved else ["assignments"]
+    return [f"{folder}/{shard.file}" for folder in folders]
+
+
+def score_files(ledger: Ledger, shard: Shard) -> list[str]:
+    """A shard's tables of scores, by their paths in the ensemble's folder."""
+    return [f"{ledger.scores}/{table}/{shard.file}" for table in ledger.columns]
 
 
 def shard_file(chain: int, first_step: int, last_step: int) -> str:

@@ -58,7 +58,7 @@ def read_changes(folder: Folder, name: str) -> "Changes":
     return Changes(table["first_step"].to_numpy(), district, offset, runs)
 
 
-WEIGHTS, BASE = "weights.parquet", "base.parquet"
+WEIGHTS, BASE, BEST_PLAN = "weights.parquet", "base.parquet", "best.parquet"
 
 
 def write_weights(folder: Folder, weights: NDArray[Any]) -> None:
@@ -75,9 +75,21 @@ def write_base(folder: Folder, node: NDArray[Any]) -> None:
 
 def read_base(out: Folder, record: EnsembleRecord) -> NDArray[Any] | None:
     """For an ensemble on a House map: each unit's House district, as a position in the shards."""
-    if record.settings["base"] is None:
+    if record.settings.base is None:
         return None
     return (out / record.folder).read_table(BASE)[0].to_numpy()
+
+
+def write_arrays(folder: Folder, name: str, arrays: dict[str, NDArray[Any]]) -> pa.Buffer:
+    """Store one-dimensional arrays of any lengths, as one row of lists."""
+    lists = {key: pa.ListArray.from_arrays([0, len(each)], each) for key, each in arrays.items()}
+    return folder.write_table(name, pa.table(lists))
+
+
+def read_arrays(folder: Folder, name: str) -> dict[str, NDArray[Any]]:
+    """The arrays that `write_arrays` stored."""
+    table = folder.read_table(name)
+    return {key: np.array(table[key][0].values) for key in table.column_names}
 
 
 def write_scores(folder: Folder, name: str, table: pa.Table) -> None:

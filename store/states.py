@@ -48,10 +48,10 @@ def write_graph(folder: Folder, graph: DualGraph, units: pa.Table, edges: pa.Tab
 
 def file_names(record: StateRecord) -> list[str]:
     """Every file in a state's folder."""
-    optional = {"regions": record.settings["regions"], "polygons": record.projection}
+    optional = {"regions": record.settings.regions, "polygons": record.projection}
     names = ["units", "edges", "input_rows", *(name for name in optional if optional[name])]
     tables = ["assignments", "plans", "districts"]
-    if record.settings["elections"]:
+    if record.settings.elections:
         tables.append("outcomes")
     for plan in record.plans.values():
         names += [f"{plan.folder.removeprefix(f'{record.folder}/')}/{table}" for table in tables]
@@ -61,7 +61,7 @@ def file_names(record: StateRecord) -> list[str]:
 def read_state(out: Folder, record: StateRecord) -> State:
     folder = out / record.folder
     units, edges = _arrays(folder, "units.parquet"), _arrays(folder, "edges.parquet")
-    elections = record.settings["elections"]
+    elections = record.settings.elections
     votes = [column for parties in elections.values() for column in parties.values()]
     graph = DualGraph(
         unit=units["unit"],
@@ -72,12 +72,12 @@ def read_state(out: Folder, record: StateRecord) -> State:
         length=edges["length"],
         chord=edges["chord"],
         is_bridge=edges["is_bridge"],
-        county=None if record.settings["county"] is None else units["county"],
+        county=None if record.settings.county is None else units["county"],
         tallies={
             name: units.get(name, units["population"])
-            for name in (*record.settings["tallies"], *votes)
+            for name in (*record.settings.tallies, *votes)
         },
-        regions=_arrays(folder, "regions.parquet") if record.settings["regions"] else {},
+        regions=_arrays(folder, "regions.parquet") if record.settings.regions else {},
         row=_arrays(folder, "input_rows.parquet")["row"],
         polygons=_arrays(folder, "polygons.parquet")["geometry"] if record.projection else None,
         projection=record.projection,

@@ -12,7 +12,7 @@ import pandas as pd
 
 from manymaps.geography.state import State
 from manymaps.jit import Array
-from manymaps.study.ensembles import EnsembleSettings, SearchSettings
+from manymaps.sampler.settings import EnsembleSettings
 
 
 def fingerprints(settings: EnsembleSettings, state: State) -> dict[str, str | None]:
@@ -27,9 +27,8 @@ def fingerprints(settings: EnsembleSettings, state: State) -> dict[str, str | No
 
 
 def _inputs(settings: EnsembleSettings, state: State) -> Iterator[tuple[str, Array | None]]:
-    graph, rules, goal = state.graph, settings.rules or {}, {}
-    if isinstance(settings, SearchSettings):
-        goal = settings.maximize or settings.minimize or {}
+    graph, rules = state.graph, settings.rules.model_dump(exclude_defaults=True)
+    goal = settings.goal.model_dump() if settings.goal else {}
     for name in settings.named_plans():
         plan = state.plans.get(name)
         yield f'the plan "{name}"', plan.assignment if plan else None
@@ -38,7 +37,7 @@ def _inputs(settings: EnsembleSettings, state: State) -> Iterator[tuple[str, Arr
                 "the set of frozen districts",
                 np.isin(plan.labels, rules["frozen"]) if plan else None,
             )
-    for name in settings.surcharge or ():
+    for name in settings.regions():
         yield f'the column "{name}"', _groups(({"county": graph.county} | graph.regions).get(name))
     if "max_split_counties" in rules:
         yield "the map of counties", _groups(graph.county)

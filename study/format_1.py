@@ -14,6 +14,7 @@ from manymaps.geography.graph import DualGraph
 from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.core.contraction import contract
+from manymaps.sampler.core.graph import kernel_graph
 from manymaps.sampler.trees.cuts import surcharged
 from manymaps.store.backends.folder import digest
 
@@ -38,10 +39,10 @@ def dependencies(settings: dict[str, Any], state: State, base: Array | None) -> 
         measures = _rules(rules, graph) + _goals(settings, state)
         arrays["what their rules measure"] = [*_compiled(measures, graph, base), frozen]
     if surcharge := settings["surcharge"]:
-        regions = (({"county": graph.county} | graph.regions)[name] for name in surcharge)
-        ends = np.stack([pd.factorize(labels)[0][graph.edges] for labels in regions], 1)
-        crossings, amounts = ends[..., 0] != ends[..., 1], np.array([*surcharge.values()])
-        rule = surcharged(crossings, crossings, amounts, settings["cut"] == "weakest")[1]
+        labels = {"county": graph.county} | graph.regions
+        regions = {name: pd.factorize(labels[name])[0] for name in surcharge}
+        units = kernel_graph(graph.population, graph.edges)
+        rule = surcharged(units, regions, surcharge, settings["cut"] == "weakest")[1]
         arrays["a region of their surcharge"] = [rule.preference]
     return {what: digest(*(a.tobytes() for a in each)) for what, each in arrays.items()}
 

@@ -12,20 +12,22 @@ from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.core.contraction import contract
 from manymaps.sampler.core.graph import Graph, kernel_graph
-from manymaps.sampler.methods.swap import MAX_UNITS
 from manymaps.study.ensembles import Ensemble
 
 log = logging.getLogger(__name__)
+MAX_UNITS = 5000  # House districts; Swap's tables grow with its square
 
 
 @dataclass(frozen=True, eq=False)
 class House:
+    """A House map as a graph, whose nodes are its districts."""
+
     graph: Graph
     names: Array  # of its districts
     node: Array  # by unit of the state: its House district
 
     def nested(self, plan: NamedPlan, nest: int) -> Array:
-        """A plan on units as a plan on House districts, if it is nested."""
+        """Turn a plan on units into a plan on House districts. One that does not nest is refused."""
         senate = np.empty(len(self.names), np.uint16)
         senate[self.node] = plan.assignment
         if (apart := senate[self.node] != plan.assignment).any():
@@ -55,6 +57,7 @@ def house_map(state: State, base: str | None) -> House:
 
 
 def senate_size(ensemble: Ensemble, state: State) -> int:
+    """How many Senate districts a nested ensemble has."""
     settings = ensemble.settings
     nest = settings.nest or 1
     seats = len(state.plans[settings.base].labels if settings.base else state.graph.unit)

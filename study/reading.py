@@ -1,19 +1,19 @@
-"""A study file, read and checked."""
+"""Reads a study from a TOML file or a dictionary, and checks its keys and names."""
 
 import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args, get_origin
-
-from pydantic import ValidationError
+from typing import Any
 
 from manymaps.errors import InputError, suggestion
-from manymaps.geography.settings import Name, PlanFile, Settings, StateSettings
-from manymaps.study.ensembles import Ensemble, EnsembleTable, SearchTable, expand
+from manymaps.geography.settings import Name, Settings, StateSettings
+from manymaps.study.ensembles import Ensemble
+from manymaps.study.faults import Place, checked
+from manymaps.study.tables import expand
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 WIDE_TOLERANCE = 0.1
@@ -21,12 +21,14 @@ WIDE_TOLERANCE = 0.1
 
 class _StudyFile(Settings):
     states: dict[Name, StateSettings]
-    ensembles: dict[Name, EnsembleTable] = {}
-    searches: dict[Name, SearchTable] = {}
+    ensembles: dict[Name, dict[str, Any]] = {}
+    searches: dict[Name, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
 class Study:
+    """A checked study: its states' settings, and each of its ensembles and searches."""
+
     name: str  # of its file
     text: str
     folder: Path  # that its paths are relative to
@@ -45,7 +47,7 @@ class Study:
 
 
 def read_study(source: StudySource) -> Study:
-    """From a TOML file, or from a dictionary of the same shape."""
+    """Read a study from a TOML file, or from a dictionary of the same shape."""
     if isinstance(source, Mapping):
         name, folder = "study.json", Path.cwd()
         text = json.dumps(dict(source), indent=2, default=_plain)
@@ -62,28 +64,20 @@ def read_study(source: StudySource) -> Study:
             raise InputError(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from error
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{name} is not valid TOML: {error}.") from error
-    try:
-        tables = _StudyFile.model_validate(document)
-    except ValidationError as error:
-        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise InputError(*dict.fromkeys(_explain(name, each) for each in faults[:10])) from error
+    tables = checked(_StudyFile, document, Place(name))
 
     def expanded(kind: str) -> list[Ensemble]:
+        places = {table: Place(name, (kind, table)) for table in getattr(tables, kind)}
         return [
-            each
-            for table, given in document.get(kind, {}).items()
-            for listed in [{key for key in given if isinstance(given[key], list)}]
-            for each in expand(table, getattr(tables, kind)[table], listed)
+            each for table, place in places.items() for each in expand(place, document[kind][table])
         ]
 
     study = Study(name, text, folder, tables.states, expanded("ensembles"), expanded("searches"))
     _check_names(study)
     for each in (*study.ensembles, *study.searches):
         state = study.states[each.settings.state]
-        # A surcharge on `county` is on the state's county column, whatever that is called.
-        needed = {
-            key for key in each.settings.surcharge or () if key != "county" or not state.county
-        }
+        # "county" means the state's county column, whatever that is called.
+        needed = {key for key in each.settings.regions() if key != "county" or not state.county}
         regions = sorted({*state.regions, *needed})
         study.states[each.settings.state] = state.model_copy(update={"regions": regions})
     return study
@@ -93,70 +87,33 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, uses in Counter(names).items() if uses > 1), None)
+
+
 def _check_names(study: Study) -> None:
     every = [*study.ensembles, *study.searches]
-    for name, uses in Counter(each.name for each in every).items():
-        if uses > 1:
-            raise InputError(
-                f'{uses} ensembles or searches would be called "{name}".',
-                "Remove the repeated value, or rename a table.",
-            )
+    if name := _repeated(each.name for each in every):
+        raise InputError(
+            f'two ensembles or searches would be called "{name}".',
+            "Remove the repeated value, or rename a table.",
+        )
+    plans = {state: ["random", *settings.plans] for state, settings in study.states.items()}
     for each in every:
         if (state := each.settings.state) not in study.states:
             raise InputError(
                 f'{each} names the state "{state}", which the study lacks.',
                 suggestion(state, study.states),
             )
-    for state, settings in study.states.items():
-        searches = [each.name for each in study.searches if each.settings.state == state]
-        plans = ["random", *settings.plans, *searches]
-        for name, uses in Counter(plans).items():
-            if uses > 1:
-                raise InputError(f'state "{state}" has two plans called "{name}".', "Rename one.")
-        for each in (each for each in every if each.settings.state == state):
-            for name in set(each.settings.named_plans()) - set(plans):
-                raise InputError(
-                    f'{each} names the plan "{name}", which state "{state}" lacks.',
-                    suggestion(name, plans),
-                )
-
-
-def _explain(file: str, fault: Any) -> str:
-    """One of pydantic's faults, in the study's own terms."""
-    place = [str(part) for part in fault["loc"] if isinstance(part, str)]
-    if place[2:3] == ["plans"] and len(place) > 4:
-        if place[4] != PlanFile.__name__ or fault["type"] == "model_type":
-            return f'{file}: {".".join(place[:4])} must be a column, or {{ file = "plan.csv" }}.'
-        del place[4]
-    table = f"[{'.'.join(place[:-1])}]" if len(place) > 1 else "the study"
-    if fault["type"] == "extra_forbidden":
-        known = _model_at(place[:-1]).model_fields
-        return f'{file}: {table} has an unknown key "{place[-1]}". {suggestion(place[-1], known)}'
-    if fault["type"] == "missing":
-        return f'{file}: {table} needs the key "{place[-1]}".'
-    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    reason += "" if reason.endswith((".", "?")) else "."
-    if isinstance(fault["input"], dict):
-        return f"{file}: [{'.'.join(place)}] is wrong: {reason}"
-    value = json.dumps(fault["input"], ensure_ascii=False, default=str)
-    return f"{file}: {place[-1]} = {value} in {table} is wrong: {reason}"
-
-
-def _model_at(place: list[str]) -> type[Settings]:
-    """The table that a path of keys and users' names leads to."""
-    model: type[Settings] = _StudyFile
-    is_name = False
-    for key in place:
-        if not is_name and key in model.model_fields:
-            kind = model.model_fields[key].annotation
-            model, is_name = next(_models_in(kind), model), get_origin(kind) is dict
-        else:
-            is_name = False
-    return model
-
-
-def _models_in(kind: Any) -> Iterator[type[Settings]]:
-    if isinstance(kind, type) and issubclass(kind, Settings):
-        yield kind
-    for part in get_args(kind):
-        yield from _models_in(part)
+        if each.kind == "search":
+            plans[state].append(each.name)
+    for state, names in plans.items():
+        if name := _repeated(names):
+            raise InputError(f'state "{state}" has two plans called "{name}".', "Rename one.")
+    for each in every:
+        state = each.settings.state
+        if unknown := [name for name in each.settings.named_plans() if name not in plans[state]]:
+            raise InputError(
+                f'{each} names the plan "{unknown[0]}", which state "{state}" lacks.',
+                suggestion(unknown[0], plans[state]),
+            )

@@ -14,8 +14,8 @@ from manymaps.sampler.core.contraction import contract
 from manymaps.sampler.core.graph import fixed_point
 from manymaps.sampler.core.rules import Rules
 from manymaps.sampler.core.sums import COUNTY_SUMS, Terms, make_terms
-from manymaps.study.ensembles import EnsembleSettings, SearchSettings
-from manymaps.study.rule_settings import DistrictsOver, Goal, RuleSettings
+from manymaps.sampler.rule_settings import DistrictsOver, Goal, RuleSettings
+from manymaps.sampler.settings import EnsembleSettings
 
 Column = tuple[str, int]  # "unit", "edge" or "county", and its number among those
 
@@ -146,14 +146,14 @@ def compile_rules(
     settings: EnsembleSettings, state: State, base: Array | None
 ) -> tuple[Rules, list[str]]:
     """The rules, and the name of each."""
-    book, given = RuleCompiler(state, base), RuleSettings.model_validate(settings.rules or {})
+    book, given = RuleCompiler(state, base), settings.rules
     book.add_rules(given)
     search: dict[str, Any] = {}
-    if isinstance(settings, SearchSettings):
-        goal = Goal.model_validate(settings.maximize or settings.minimize)
-        book.add_goal(goal, 1 if settings.maximize else -1)
-        tilt = 1.0 if settings.accept_worse is None else settings.accept_worse
-        search = {"purpose": kinds.SEARCH, "burst": settings.burst or 0, "accept_worse": tilt}
+    if settings.goal:
+        book.add_goal(settings.goal, 1 if settings.maximize else -1)
+        search = {"purpose": kinds.SEARCH, "burst": settings.burst}
+        if settings.strategy == "tilted":
+            search |= {"burst": 0, "accept_worse": settings.accept_worse}
     still = _frozen_districts(given.frozen, settings, state)
     rules = Rules(*book.arrays(), frozen(still, np.bool_), settings.invalid == "retry")
     return rules._replace(**search), book.names

@@ -50,8 +50,8 @@ def by_chain(results, ensemble, score, election=None, rank=None, every=1):
     """A score as [chain, step], through the public views."""
     where = f"ensemble = '{ensemble}' AND step % {every} = 0"
     if rank is not None:
-        state = results.manifest.states[results.manifest.ensemble(ensemble).settings["state"]]
-        a, b = state.settings["elections"][election].values()
+        state = results.manifest.states[results.manifest.ensemble(ensemble).settings.state]
+        a, b = state.settings.elections[election].values()
         source = (
             f"(SELECT chain, step, list_sort(list({a} / ({a} + {b})))[{rank}] AS ranked_share"
             f" FROM districts WHERE {where} GROUP BY ALL)"

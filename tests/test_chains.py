@@ -16,7 +16,7 @@ from manymaps.sampler.core.graph import kernel_graph
 from manymaps.sampler.core.merged_pair import empty_merged_pair, merge
 from manymaps.sampler.core.partition import partition
 from manymaps.sampler.core.streams import stream_key
-from manymaps.sampler.trees.kruskal import empty_tree
+from manymaps.sampler.trees.tree import empty_tree
 from manymaps.sampler.trees.wilson import empty_walk, lay_out, walk_tree
 
 AGREE, DIFFER = 1e-3, 1e-9

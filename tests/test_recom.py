@@ -16,8 +16,9 @@ from manymaps.sampler.core.graph import Bounds, kernel_graph, population_bounds
 from manymaps.sampler.core.merged_pair import empty_merged_pair, merge
 from manymaps.sampler.core.partition import partition
 from manymaps.sampler.core.streams import stream_key
-from manymaps.sampler.trees.kruskal import draw_tree, empty_tree
+from manymaps.sampler.trees.kruskal import draw_tree
 from manymaps.sampler.trees.starts import random_plan
+from manymaps.sampler.trees.tree import empty_tree
 
 AGREE, DIFFER = 1e-3, 1e-9
 LENGTH = {"name": "length", "sql": "length"}

@@ -4,7 +4,7 @@ from mlflow import MlflowClient
 
 import manymaps
 from manymaps import InputError, RunError
-from manymaps.orchestration import search_run as searches
+from manymaps.orchestration import search_run
 
 GOLD_SEATS = {"score": "seats", "election": "E", "party": "gold"}
 OVER = {"score": "districts_over", "tally": "minority", "of": "population", "over": 0.2}
@@ -84,19 +84,42 @@ def test_a_search_that_stops_costs_nothing_else(searching, tmp_path, monkeypatch
     short = searching["searches"]["best"] | {"minimize": "cut_edges", "steps": 50, "chains": 1}
     del short["seed"]
     searching["searches"] = {"first": short, "second": short | {"steps": 60}}
-    usual, keys = searches.search_segment, []
+    usual, keys = search_run.search_segment, []
 
-    def once_stopped(graph, weights, law, key, at, steps):
-        keys.extend([key] * (steps == 60))
+    def once_stopped(spec, folder, segment):
+        if segment.steps == 60:
+            keys.append(spec.key(0))
         if len(keys) == 1:
             raise error
-        return usual(graph, weights, law, key, at, steps)
+        return usual(spec, folder, segment)
 
-    monkeypatch.setattr(searches, "search_segment", once_stopped)
-    with pytest.raises(RunError if error is MemoryError else error):
+    monkeypatch.setattr(search_run, "search_segment", once_stopped)
+    with pytest.raises(RunError if error is MemoryError else error, match=r"MemoryError|^$"):
         run(searching, tmp_path)
     results = manymaps.open(tmp_path)
     assert results.sql("SELECT search FROM searches")["search"].tolist() == ["first"]
     assert len(results.sql("FROM plans")) == (3000 if error is MemoryError else 0)
     assert len(run(searching, tmp_path).sql("FROM named_plans")) == 2
     assert keys[0] == keys[1]
+
+
+def test_a_search_resumes_where_it_stopped(searching, tmp_path, monkeypatch):
+    searching["searches"]["best"] |= {"minimize": "cut_edges", "chains": 1}
+    expected = fingerprint(run(searching, tmp_path / "whole"), "named_assignments")
+    usual, begun = search_run.search_segment, []
+
+    def stopping(spec, folder, segment):
+        begun.append(segment.after.stored if segment.after else 0)
+        if len(begun) in (2, 5):
+            raise KeyboardInterrupt
+        return usual(spec, folder, segment)
+
+    monkeypatch.setattr(search_run, "search_segment", stopping)
+    for burst in (3, 10):  # a checkpoint of other settings is of no use
+        searching["searches"]["best"]["burst"] = burst
+        with pytest.raises(KeyboardInterrupt):
+            run(searching, tmp_path / "out", segment_steps=505)
+    results = run(searching, tmp_path / "out", segment_steps=505)
+    assert begun == [0, 505, 0, 505, 1010, 1010]
+    assert fingerprint(results, "named_assignments") == expected
+    assert not list(tmp_path.glob("out/searches/*/checkpoints"))

@@ -18,15 +18,15 @@ from manymaps.study.fingerprints import fingerprints
 from manymaps.study.setup import EnsembleSetup
 
 
-def new_record(ensemble: Ensemble, sampler: EnsembleSetup | None) -> EnsembleRecord:
+def new_record(ensemble: Ensemble, setup: EnsembleSetup | None) -> EnsembleRecord:
     return EnsembleRecord(
         name=ensemble.name,
         table=ensemble.table,
         folder=ensemble.folder,
-        settings=ensemble.settings.recorded(),
+        settings=ensemble.recorded(),
         stream_version=STREAM_VERSION,
         versions=library_versions(),
-        fingerprints=fingerprints(ensemble.settings, sampler.state) if sampler else {},
+        fingerprints=fingerprints(ensemble.settings, setup.state) if setup else {},
     )
 
 
@@ -35,15 +35,15 @@ class Job:
     ensemble: Ensemble
     ready: PreparedState
     # None for one that is imported or has left the study, and only keeps its scores current.
-    sampler: EnsembleSetup | None
+    setup: EnsembleSetup | None
     base: Array | None
     before: EnsembleRecord | None  # as OUT has it
 
     @cached_property
     def record(self) -> EnsembleRecord:
         if self.before is None:
-            return new_record(self.ensemble, self.sampler)
-        update = {"name": self.ensemble.name, "settings": self.ensemble.settings.recorded()}
+            return new_record(self.ensemble, self.setup)
+        update = {"name": self.ensemble.name, "settings": self.ensemble.recorded()}
         return self.before.model_copy(update=update)
 
     @property
@@ -65,10 +65,10 @@ class Job:
 
     def extended(self, steps: int) -> "Job":
         ensemble = self.ensemble.with_settings(steps=steps)
-        sampler = self.sampler and replace(
-            self.sampler, ensemble=ensemble, stored_weights=self.sampler.weights
+        setup = self.setup and replace(
+            self.setup, ensemble=ensemble, stored_weights=self.setup.weights
         )
-        return replace(self, ensemble=ensemble, sampler=sampler, before=self.record)
+        return replace(self, ensemble=ensemble, setup=setup, before=self.record)
 
     def check(self) -> None:
         if self.hulls and self.ready.state.graph.polygons is None:
@@ -76,13 +76,13 @@ class Job:
                 f"{self.ensemble} asks for {self.ensemble.settings.scores[0]}, which needs polygons.",
                 "Give the state as polygons, or remove `scores`.",
             )
-        if self.sampler:
-            self.sampler.check(draw_a_start=self.before is None)
+        if self.setup:
+            self.setup.check(draw_a_start=self.before is None)
 
     def create(self, out: Folder) -> None:
         folder = out / self.record.folder
-        if self.sampler:
-            write_weights(folder, self.sampler.weights)
+        if self.setup:
+            write_weights(folder, self.setup.weights)
         if self.base is not None:
             write_base(folder, self.base)
         write_ledger(out, self.record, self.scores)

@@ -13,15 +13,14 @@ import numpy as np
 
 from manymaps.errors import InputError, StoreError
 from manymaps.geography.readers.state import read_state
-from manymaps.geography.settings import StateSettings
 from manymaps.orchestration.reconcile.jobs import Job
-from manymaps.orchestration.reconcile.states import input_hashes, stored_state
-from manymaps.orchestration.reconcile.stored_inputs import has_inputs, stored_ensemble, stored_setup
-from manymaps.orchestration.search_run import BEST, best_plan
+from manymaps.orchestration.reconcile.states import best_plan, input_hashes, stored_state
+from manymaps.orchestration.reconcile.stored_inputs import has_inputs, stored_setup
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
 from manymaps.store.records import (
+    IMPORTED,
     LEDGER,
     EnsembleRecord,
     Manifest,
@@ -31,7 +30,16 @@ from manymaps.store.records import (
     shard_file,
     write_ledger,
 )
-from manymaps.store.shards import BASE, WEIGHTS, read_base, read_changes, write_base, write_weights
+from manymaps.store.shards import (
+    BASE,
+    BEST_PLAN,
+    WEIGHTS,
+    read_base,
+    read_changes,
+    write_base,
+    write_weights,
+)
+from manymaps.study.ensembles import Ensemble
 from manymaps.study.reading import Study
 
 log = logging.getLogger(__name__)
@@ -42,12 +50,12 @@ def mend(study: Study, out: Folder, manifest: Manifest) -> None:
     for name in study.states:
         if (state := manifest.states.get(name)) is None:
             continue
-        searches = [each for each in manifest.searches if each.settings["state"] == name]
+        searches = [each for each in manifest.searches if each.settings.state == name]
         for search in searches:
             _mend_best_plan(out, search, state)
         _mend_state(study, out, name, state, searches)
         for record in (*searches, *manifest.ensembles):
-            if record.settings["state"] == name:
+            if record.settings.state == name:
                 _mend_ensemble(out, record, state)
 
 
@@ -62,17 +70,17 @@ def _report(folder: Folder, name: str) -> None:
 def _mend_best_plan(out: Folder, search: SearchRecord, state: StateRecord) -> None:
     """A search's plan is also among its state's named plans."""
     folder, plan = out / search.folder, state.plans.get(search.name)
-    if not folder.has(BEST):
+    if not folder.has(BEST_PLAN):
         if plan is None or not (out / plan.folder).has("assignments.parquet"):
-            raise _beyond_mending(folder, BEST, "its state has no copy of it")
-        folder.write(BEST, (out / plan.folder).read("assignments.parquet"))
-        _report(folder, BEST)
+            raise _beyond_mending(folder, BEST_PLAN, "its state has no copy of it")
+        folder.write(BEST_PLAN, (out / plan.folder).read("assignments.parquet"))
+        _report(folder, BEST_PLAN)
 
 
 def _mend_state(
     study: Study, out: Folder, name: str, record: StateRecord, searches: list[SearchRecord]
 ) -> None:
-    folder, settings = out / record.folder, StateSettings(**record.settings)
+    folder, settings = out / record.folder, record.settings
     if not (lost := sorted(set(stored_states.file_names(record)) - set(folder.sizes()))):
         return
     try:
@@ -101,28 +109,28 @@ def _mend_ensemble(out: Folder, record: EnsembleRecord, stored: StateRecord) -> 
     folder, settings = out / record.folder, record.settings
     is_search = isinstance(record, SearchRecord)
     needed = {
-        WEIGHTS: settings["method"] != "imported",
-        BASE: settings["base"] is not None and not is_search,
+        WEIGHTS: settings.method != IMPORTED,
+        BASE: settings.base is not None and not is_search,
         LEDGER: not is_search,
     }
     present = folder.names()
     if not (lost := [name for name in needed if needed[name] and name not in present]):
         return
     state = stored_states.read_state(out, stored)
-    sampler = stored_setup(record, state)
+    setup = stored_setup(record, state)
     # Without its inputs it has left the study, and so needs no λ until they are back.
     if WEIGHTS in lost and has_inputs(record, state):
-        write_weights(folder, sampler.weights)
+        write_weights(folder, setup.weights)
         if not is_search or record.fingerprints is not None:  # format 1 stored none for a search
             _report(folder, WEIGHTS)
     if BASE in lost:
-        if settings["base"] not in state.plans:
-            raise _beyond_mending(folder, BASE, f'the plan "{settings["base"]}" has left OUT')
-        write_base(folder, np.asarray(sampler.base))
+        if settings.base not in state.plans:
+            raise _beyond_mending(folder, BASE, f'the plan "{settings.base}" has left OUT')
+        write_base(folder, np.asarray(setup.base))
         _report(folder, BASE)
     if LEDGER in lost:
-        ready = stored_state(settings["state"], stored, state, bool(settings["scores"]))
-        job = Job(stored_ensemble(record), ready, None, read_base(out, record), record)
+        ready = stored_state(settings.state, stored, state, bool(settings.scores))
+        job = Job(Ensemble.stored(record), ready, None, read_base(out, record), record)
         chains = _find_shards(folder, record)
         found = {"chains": chains, "status": "interrupted", "rebuilt": any(chains)}
         write_ledger(out, record, job.scores.model_copy(update=found))
@@ -140,7 +148,7 @@ def _find_shards(folder: Folder, record: EnsembleRecord) -> list[list[Shard]]:
             chain, first, last = map(int, match.groups())
             last_step[chain][first] = last
     chains: list[list[Shard]] = []
-    for chain in range(max([record.settings["chains"] - 1, *last_step]) + 1):
+    for chain in range(max([record.settings.chains - 1, *last_step]) + 1):
         shards: list[Shard] = []
         first = 1
         while first in last_step[chain]:
@@ -156,13 +164,13 @@ def _find_shards(folder: Folder, record: EnsembleRecord) -> list[list[Shard]]:
             )
         chains.append(shards)
     longest = max(shard.last_step for shards in chains for shard in shards) if all(chains) else 0
-    if record.settings["method"] == "imported" and longest != record.settings["steps"]:
+    if record.settings.method == IMPORTED and longest != record.settings.steps:
         raise _beyond_mending(folder, LEDGER, "so are some of the imported plans")
     return chains
 
 
 def _shard(folder: Folder, chain: int, first: int, last: int, moves_before: int) -> Shard:
-    name = shard_file(chain, first, last)
+    name, saved = shard_file(chain, first, last), folder / "saved"
     data, changes = (folder / "assignments").read(name), read_changes(folder / "assignments", name)
     return Shard(
         chain=chain,
@@ -170,6 +178,7 @@ def _shard(folder: Folder, chain: int, first: int, last: int, moves_before: int)
         last_step=last,
         sha256=sha256(data).hexdigest(),
         bytes=len(data),
+        saved=sha256(saved.read(name)).hexdigest() if saved.has(name) else None,
         moves=moves_before + int(np.count_nonzero(np.diff(changes.first_step))),
         trees=0,
         rejections={},

@@ -19,8 +19,10 @@ from manymaps.scoring.measures import edges_table, units_table
 from manymaps.scoring.scorer import Scorer, make_scorer
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder, digest, folder_name
-from manymaps.store.records import PlanRecord, StateRecord
-from manymaps.store.shards import write_assignments
+from manymaps.store.records import PlanRecord, SearchRecord, StateRecord
+from manymaps.store.scan import shard_plans
+from manymaps.store.shards import BEST_PLAN, write_assignments
+from manymaps.study.setup import district_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,7 @@ class PreparedState:
         }
         return StateRecord(
             folder=folder,
-            settings=settings,
+            settings=self.settings,
             inputs=self.inputs,
             units=len(graph.unit),
             edges=len(graph.edges),
@@ -109,7 +111,7 @@ def prepare_state(
     inputs = input_hashes(settings, folder)
     old = None if before is None else stored_states.read_state(*before)
     now = repr((inputs, settings.model_dump()))  # as text, since the order of parties matters
-    if before and old and repr((before[1].inputs, before[1].settings)) == now:
+    if before and old and repr((before[1].inputs, before[1].settings.model_dump())) == now:
         return PreparedState(name, settings, inputs, old, old, hulls)
     state = read_state(settings, folder)
     if old is not None:
@@ -119,7 +121,7 @@ def prepare_state(
 
 def stored_state(name: str, record: StateRecord, state: State, hulls: bool) -> PreparedState:
     """A state as OUT records it."""
-    return PreparedState(name, StateSettings(**record.settings), record.inputs, state, state, hulls)
+    return PreparedState(name, record.settings, record.inputs, state, state, hulls)
 
 
 def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
@@ -172,3 +174,9 @@ def _in_stored_order(name: str, state: State, old: State) -> State:
         )
     plans = {key: NamedPlan(p.assignment[order], p.labels) for key, p in state.plans.items()}
     return replace(state, graph=graph, plans=plans)
+
+
+def best_plan(out: Folder, record: SearchRecord, state: State) -> NamedPlan:
+    """The plan that a stored search found."""
+    plan = shard_plans(out / record.folder, BEST_PLAN)(np.array([1]))[0]
+    return NamedPlan((plan - 1).astype(np.uint16), district_labels(record.settings, state))

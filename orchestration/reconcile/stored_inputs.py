@@ -12,33 +12,29 @@ from manymaps.store.backends.folder import Folder
 from manymaps.store.records import EnsembleRecord, SearchRecord
 from manymaps.store.shards import WEIGHTS, read_weights
 from manymaps.study import format_1
-from manymaps.study.ensembles import Ensemble, EnsembleSettings, SearchSettings
+from manymaps.study.ensembles import Ensemble
 from manymaps.study.fingerprints import fingerprints
 from manymaps.study.setup import EnsembleSetup
 
 Record = TypeVar("Record", bound=EnsembleRecord)
 
 
-def stored_ensemble(record: EnsembleRecord) -> Ensemble:
-    model = SearchSettings if isinstance(record, SearchRecord) else EnsembleSettings
-    return Ensemble(record.name, record.table, model(**record.settings))
-
-
 def stored_setup(record: EnsembleRecord, state: State) -> EnsembleSetup:
+    """A stored ensemble or search, set up on a state."""
     graph = kernel_graph(state.graph.population, state.graph.edges)
-    return EnsembleSetup(stored_ensemble(record), state, graph)
+    return EnsembleSetup(Ensemble.stored(record), state, graph)
 
 
 def has_inputs(record: EnsembleRecord, state: State) -> bool:
     """Once an ensemble has left the study, the plans, tallies or regions that it used may go too."""
-    return None not in fingerprints(stored_ensemble(record).settings, state).values()
+    return None not in fingerprints(Ensemble.stored(record).settings, state).values()
 
 
 def migrated(record: Record, *states: State | None) -> Record:
     """A record of format 1 with fingerprints, from the first state that its digests agree with."""
     for state in states if record.fingerprints is None else ():
         if state and has_inputs(record, state) and not _changed_since_format_1(record, state):
-            found = fingerprints(stored_ensemble(record).settings, state)
+            found = fingerprints(Ensemble.stored(record).settings, state)
             return record.model_copy(update={"fingerprints": found, "dependencies": {}})
     return record
 
@@ -49,7 +45,7 @@ def changed_input(out: Folder, record: EnsembleRecord, state: State) -> str | No
         if has_inputs(record, state) and (what := _changed_since_format_1(record, state)):
             return f"{what} has changed"
     else:
-        for what, now in fingerprints(stored_ensemble(record).settings, state).items():
+        for what, now in fingerprints(Ensemble.stored(record).settings, state).items():
             if now not in (None, record.fingerprints.get(what, now)):
                 return f"{what} has changed"
     try:
@@ -59,23 +55,23 @@ def changed_input(out: Folder, record: EnsembleRecord, state: State) -> str | No
     return None if same else "its edges now have other weights"
 
 
-def has_stored_weights(out: Folder, record: EnsembleRecord, sampler: EnsembleSetup) -> bool:
-    """Whether the sampler's λ is the stored one. Format 1 stored none for a search."""
-    settings, folder = sampler.ensemble.settings, out / record.folder
-    if settings.weights is None or settings.surcharge or not folder.has(WEIGHTS):
+def has_stored_weights(out: Folder, record: EnsembleRecord, setup: EnsembleSetup) -> bool:
+    """Whether the setup's λ is the stored one. Format 1 stored none for a search."""
+    settings, folder = setup.ensemble.settings, out / record.folder
+    if settings.weights in (None, "standard") or not folder.has(WEIGHTS):
         return True
     stored = read_weights(folder)
     # Lengths may differ in their last digits between machines.
-    return np.allclose(sampler.weights, stored, rtol=1e-6, atol=1e-9 * stored.max())
+    return np.allclose(setup.weights, stored, rtol=1e-6, atol=1e-9 * stored.max())
 
 
 def _changed_since_format_1(record: EnsembleRecord, state: State) -> str | None:
-    sampler = stored_setup(record, state)
-    for what, now in format_1.dependencies(record.settings, state, sampler.base).items():
+    setup = stored_setup(record, state)
+    for what, now in format_1.dependencies(record.settings.recorded(), state, setup.base).items():
         if record.dependencies.get(what, now) != now:
             return what
     # Format 1 had no digest of a goal's inputs, so its plan is scored again.
     if isinstance(record, SearchRecord) and record.name in state.plans:
-        best = sampler.goal_of(record.name)
+        best = setup.goal_of(record.name)
         return None if math.isclose(best, record.best, rel_tol=1e-9) else "what its goal measures"
     return None

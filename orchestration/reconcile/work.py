@@ -4,25 +4,25 @@ import logging
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from manymaps.errors import InputError
 from manymaps.orchestration.reconcile.jobs import Job
-from manymaps.orchestration.reconcile.states import PreparedState, prepare_state
+from manymaps.orchestration.reconcile.states import PreparedState, best_plan, prepare_state
 from manymaps.orchestration.reconcile.stored_inputs import (
     Record,
     changed_input,
     has_stored_weights,
     migrated,
-    stored_ensemble,
 )
-from manymaps.orchestration.search_run import best_plan
 from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.sampler.settings import MAY_CHANGE
 from manymaps.scoring.scorer import check_tally_names
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import (
     FORMAT,
+    IMPORTED,
     LEDGER,
-    MAY_CHANGE,
     EnsembleRecord,
     Manifest,
     library_versions,
@@ -59,7 +59,10 @@ class Work:
         for job in self.jobs:
             if job.before is None:
                 job.create(out)
-            elif job.sampler and job.record.settings != job.before.settings:
+            elif job.setup and any(
+                getattr(job.record.settings, key) != getattr(job.before.settings, key)
+                for key in MAY_CHANGE
+            ):
                 # First, so that no reader finds it complete with fewer plans than it should have.
                 reopened = {"status": "running", "error": None, "assessment": None}
                 ledger = read_ledger(out, job.record).model_copy(update=reopened)
@@ -89,8 +92,8 @@ class Work:
         """Whether the last study is now the only one to say how some stored plans were drawn."""
         if before.study in ({}, {self.study.name: self.study.text}, *before.earlier_studies):
             return False
-        folders = {job.record.folder for job in self.jobs if job.sampler}
-        drawn = {each.folder for each in before.ensembles if each.settings["method"] != "imported"}
+        folders = {job.record.folder for job in self.jobs if job.setup}
+        drawn = {each.folder for each in before.ensembles if each.settings.method != IMPORTED}
         searches = {each.name for each in before.searches} - {e.name for e in self.study.searches}
         return bool(drawn - folders - self.unbegun or searches)
 
@@ -115,15 +118,15 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
             searches.append(EnsembleSetup(search, ready.state, ready.graph))
             searches[-1].check(draw_a_start=True)
         elif out:
-            sampler = EnsembleSetup(search, ready.state, ready.graph)
-            _refuse_other_chain(out, sampler, was, set())
-            sampler.check(draw_a_start=False)
+            setup = EnsembleSetup(search, ready.state, ready.graph)
+            _refuse_other_chain(out, setup, was, set())
+            setup.check(draw_a_start=False)
     for ensemble, was in _matched(study.ensembles, known.ensembles, states, known.id, unbegun):
         ready = states[ensemble.settings.state]
-        sampler = EnsembleSetup(ensemble, ready.state, ready.graph)
+        setup = EnsembleSetup(ensemble, ready.state, ready.graph)
         if out and was:
-            sampler = _continuing(out, sampler, was)
-        jobs.append(Job(sampler.ensemble, ready, sampler, sampler.base, was))
+            setup = _continuing(out, setup, was)
+        jobs.append(Job(setup.ensemble, ready, setup, setup.base, was))
         jobs[-1].check()
         if out and not was:
             refuse_to_overwrite(out, jobs[-1].record)
@@ -135,8 +138,8 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
 
     in_study = {job.record.folder for job in jobs} | unbegun
     for record in known.ensembles:
-        if out and record.folder not in in_study and record.settings["state"] in states:
-            ensemble = stored_ensemble(record)
+        if out and record.folder not in in_study and record.settings.state in states:
+            ensemble = Ensemble.stored(record)
             jobs.append(
                 Job(ensemble, states[ensemble.settings.state], None, read_base(out, record), record)
             )
@@ -145,7 +148,7 @@ def prepare(study: Study, out: Folder | None = None, before: Manifest | None = N
 
 def _migrated(known: Manifest, states: dict[str, PreparedState]) -> Manifest:
     def brought_forward(record: Record) -> Record:
-        ready = states.get(record.settings["state"])
+        ready = states.get(record.settings.state)
         return migrated(record, ready.before, ready.state) if ready else record
 
     ensembles, searches = (
@@ -160,12 +163,12 @@ def _refuse_changed_inputs(
 ) -> None:
     """Stored plans are scored again on a changed state, even those that the study leaves out."""
     for record in (*known.searches, *known.ensembles):
-        ready = states.get(record.settings["state"])
+        ready = states.get(record.settings.state)
         if ready is None or record.folder in unbegun:
             continue
         if change := changed_input(out, record, ready.state):
             raise InputError(
-                f"{stored_ensemble(record)} has stored plans, and {change}.",
+                f"{Ensemble.stored(record)} has stored plans, and {change}.",
                 "Restore that input, or use another OUT or another name for the state.",
             )
 
@@ -182,15 +185,15 @@ def study_state(
     study: Study, name: str, out: Folder | None, before: Manifest | None
 ) -> PreparedState:
     known = before or Manifest(format=FORMAT)
-    every = [each.settings.recorded() for each in study.ensembles]
+    every = [each.settings for each in study.ensembles]
     every += [record.settings for record in known.ensembles]
-    hulls = any(settings["scores"] for settings in every if settings["state"] == name)
+    hulls = any(settings.scores for settings in every if settings.state == name)
     old = (out, known.states[name]) if out and name in known.states else None
     ready = prepare_state(name, study.states[name], study.folder, hulls, old)
     check_tally_names(ready.state)
     for repair in ready.state.repairs if ready.state is not ready.before else ():
         log.info("%s: %s", name, textwrap.shorten(repair, 300))  # the manifest has it whole
-    found = [record for record in known.searches if record.settings["state"] == name]
+    found = [record for record in known.searches if record.settings.state == name]
     return ready.with_plans(
         {record.name: best_plan(out, record, ready.state) for record in found if out}
     )
@@ -203,7 +206,7 @@ def _waits(ensemble: Ensemble, states: dict[str, PreparedState]) -> bool:
 
 def _check_what_is_known(ensemble: Ensemble, ready: PreparedState) -> None:
     """So that a wrong λ or rule does not come to light only after a long search."""
-    if ensemble.settings.nest is None and not (ensemble.settings.rules or {}).get("frozen"):
+    if ensemble.settings.nest is None and not ensemble.settings.rules.frozen:
         EnsembleSetup(ensemble.with_settings(start=["random"]), ready.state, ready.graph).check(
             False
         )
@@ -220,7 +223,7 @@ def _matched(
     ready = [
         completed(e, states[e.settings.state].state) for e in ensembles if not _waits(e, states)
     ]
-    seeds = {r.table: r.settings["seed"] for r in records if r.settings["seed"] is not None}
+    seeds = {r.table: r.settings.seed for r in records if r.settings.seed is not None}
     records = [record for record in records if record.folder not in unbegun]
     stored, folders = {record.folder: record for record in records}, {each.folder for each in ready}
     left = {record.name: record for record in records if record.folder not in folders}
@@ -233,7 +236,7 @@ def _matched(
         if ensemble.settings.seed is None:
             # From OUT's random id, so that a search which is cut short begins again alike.
             seed = seeds.get(ensemble.table, int(digest(out_id, ensemble.table)[:8], 16))
-            ensemble = ensemble.with_settings(seed=was.settings["seed"] if was else seed)
+            ensemble = ensemble.with_settings(seed=was.settings.seed if was else seed)
         matched.append((ensemble, was))
     return matched
 
@@ -245,35 +248,44 @@ def _changed(ensemble: Ensemble, difference: str) -> InputError:
     )
 
 
+def _all_values(ensemble: Ensemble) -> dict[str, Any]:
+    """Its settings, with the default for a key that an older record lacks."""
+    settings = ensemble.settings
+    values = settings.model_copy(update=dict(settings)).recorded()
+    return {key: values[key] for key in settings.model_dump() if key in values}
+
+
 def _refuse_changes(ensemble: Ensemble, record: EnsembleRecord, may_change: set[str]) -> None:
-    was, now = type(ensemble.settings)(**record.settings).recorded(), ensemble.settings.recorded()
+    was, now = _all_values(Ensemble.stored(record)), _all_values(ensemble)
     for key in now:
-        if key not in may_change and repr(was[key]) != repr(now[key]):  # order matters too
-            raise _changed(ensemble, f"they were drawn with {key} = {was[key]!r}, not {now[key]!r}")
+        if key not in may_change and repr(was.get(key)) != repr(now[key]):  # order matters too
+            raise _changed(
+                ensemble, f"they were drawn with {key} = {was.get(key)!r}, not {now[key]!r}"
+            )
     if ensemble.kind == "search" and ensemble.name != record.name:
         raise _changed(ensemble, f'its plan is called "{record.name}"')
 
 
 def _refuse_other_chain(
-    out: Folder, sampler: EnsembleSetup, record: EnsembleRecord, may_change: set[str]
+    out: Folder, setup: EnsembleSetup, record: EnsembleRecord, may_change: set[str]
 ) -> None:
     """The SQL of a λ may be rewritten, as long as it gives the same values."""
-    _refuse_changes(sampler.ensemble, record, may_change | {"weights_sql"})
-    if not has_stored_weights(out, record, sampler):
-        _refuse_changes(sampler.ensemble, record, may_change)
-        raise _changed(sampler.ensemble, "its edges now have other weights")
+    _refuse_changes(setup.ensemble, record, may_change | {"weights_sql"})
+    if not has_stored_weights(out, record, setup):
+        _refuse_changes(setup.ensemble, record, may_change)
+        raise _changed(setup.ensemble, "its edges now have other weights")
 
 
-def _continuing(out: Folder, sampler: EnsembleSetup, record: EnsembleRecord) -> EnsembleSetup:
+def _continuing(out: Folder, setup: EnsembleSetup, record: EnsembleRecord) -> EnsembleSetup:
     """Refuse whatever would have given other plans. Asking for fewer plans removes none."""
-    ensemble, now = sampler.ensemble, sampler.ensemble.settings
-    _refuse_other_chain(out, sampler, record, MAY_CHANGE)
+    ensemble, now = setup.ensemble, setup.ensemble.settings
+    _refuse_other_chain(out, setup, record, MAY_CHANGE)
 
     # The settings on record describe the stored plans, so they never fall below them.
     ledger = read_ledger(out, record)
     steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, ledger.used_chains())
-    if now.max_steps is not None and record.settings["max_steps"] is not None:
-        steps = max(steps, min(record.settings["steps"], now.max_steps))  # an extension under way
+    if now.max_steps is not None and record.settings.max_steps is not None:
+        steps = max(steps, min(record.settings.steps, now.max_steps))  # an extension under way
     if (steps, chains) != (now.steps, now.chains) and now.max_steps is None:
         log.info("The %s keeps its %d chains of %d steps.", ensemble, chains, steps)
     if record.stream_version != STREAM_VERSION and sum(ledger.steps()) < steps * chains:
@@ -283,4 +295,4 @@ def _continuing(out: Folder, sampler: EnsembleSetup, record: EnsembleRecord) -> 
             "Continue it with that release, or use another OUT or another name for its table.",
         )
     ensemble = ensemble.with_settings(steps=steps, chains=chains)
-    return replace(sampler, ensemble=ensemble, stored_weights=read_weights(out / record.folder))
+    return replace(setup, ensemble=ensemble, stored_weights=read_weights(out / record.folder))

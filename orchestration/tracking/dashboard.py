@@ -70,7 +70,7 @@ def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]
 
     # Only the first election's, so that a study of twenty elections costs no more.
     for election in draws.ledger.elections[:1]:
-        named = (named_plan(draws.results, draws.settings["state"], p) for p in draws.state.plans)
+        named = (named_plan(draws.results, draws.settings.state, p) for p in draws.state.plans)
         plans, score = [plan for plan in named if plan.fits(draws)], Score("seats", election)
         seats = figure(draws.seats_title(election), "Share of plans")
         charts.bars(seats.axes[0], screening.series[score].defined())

@@ -20,11 +20,11 @@ from manymaps.errors import StoreError
 from manymaps.orchestration.tracking.environment import mlflow_settings
 from manymaps.orchestration.tracking.moves import RUN_TAG, SUPERSEDED_TAG
 from manymaps.orchestration.tracking.store import tracking_store
+from manymaps.sampler.settings import MAY_CHANGE
 from manymaps.scoring.views import flat_settings
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
 from manymaps.store.records import (
-    MAY_CHANGE,
     EnsembleRecord,
     Ledger,
     Manifest,
@@ -150,10 +150,10 @@ class RunWriter:
         tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
         metrics = {
             "plans": plans,
-            "progress": plans / (record.settings["steps"] * record.settings["chains"]),
+            "progress": plans / (record.settings.steps * record.settings.chains),
         }
         if (seconds := ledger.cpu_seconds()) is not None:
-            metrics["steps_per_cpu_second"] = plans * record.settings["thin"] / max(seconds, 1e-3)
+            metrics["steps_per_cpu_second"] = plans * record.settings.thin / max(seconds, 1e-3)
         found, folder = ledger.assessment, self._out / record.folder
         tags["verdict"] = found.verdict if found else ""
         first = record.folder not in self._runs
@@ -188,7 +188,7 @@ class RunWriter:
         client, run, now = self._client, self._run(record), int(time.time() * 1000)
         self._log_study(run, record)
         if run.info.status != "FINISHED" or run.data.metrics.get("best") != record.best:
-            metrics = [Metric("best", record.best, now, record.settings["steps"])]
+            metrics = [Metric("best", record.best, now, record.settings.steps)]
             for chain, progress in enumerate(record.progress):
                 metrics += [Metric(f"best.chain_{chain}", best, now, at) for at, best in progress]
             params = [Param(key, value) for key, value in _params(record).items()]

@@ -1,5 +1,6 @@
 """A stretch of a chain, as the districts that it drew. A step costs only what it changed."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -89,3 +90,16 @@ def one_plan(assignment: Array) -> Changes:
     log = empty_log(len(assignment), districts, 0, 0)
     record(log, partition(assignment, districts), 1)
     return close(log)
+
+
+def whole_plans(changes: Changes, first_step: int, last_step: int) -> Iterator[Array]:
+    """The plan at each step in turn, as each unit's district. The array is reused between steps."""
+    plan, row = np.empty(changes.runs.max(), np.uint16), 0
+    for step in range(first_step, last_step + 1):
+        while row < len(changes.district) and changes.first_step[row] <= step:
+            for start, stop in changes.runs[changes.offset[row] : changes.offset[row + 1]].reshape(
+                -1, 2
+            ):
+                plan[start:stop] = changes.district[row]
+            row += 1
+        yield plan

@@ -87,3 +87,13 @@ def list_range(start: int, stop: int, numbers: Array, at: int) -> int:
     for i in range((length | u64(CHUNK - 1)) + u64(1)):
         numbers[at + i] = start + i
     return at + length
+
+
+def assign(plan: Partition, assignment: Array) -> bool:
+    """Change the plan to `assignment`, from Python; return whether any unit moved."""
+    moved = plan.district != assignment
+    for district in np.union1d(plan.district[moved], assignment[moved]).astype(np.uint32):
+        mark_redrawn(plan, district)
+    plan.district[:] = assignment
+    link_runs(plan)
+    return bool(moved.any())

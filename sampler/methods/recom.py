@@ -1,24 +1,24 @@
 """ReCom: merge two neighbouring districts, draw a tree on them, and cut it into two again."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
 
 from manymaps.errors import InputError
-from manymaps.jit import Array, i64, kernel, u64
+from manymaps.geography.settings import Name
+from manymaps.jit import i64, kernel, u64
 from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
-from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.graph import Bounds, Graph
 from manymaps.sampler.core.merged_pair import (
     NODES,
-    MergedPair,
-    empty_merged_pair,
     keep_first_number,
     merge,
 )
 from manymaps.sampler.core.pairs import (
     cut_edge_pair,
     district_pair,
-    empty_contacts,
     find_contacts,
     update_contacts,
 )
@@ -33,67 +33,145 @@ from manymaps.sampler.core.rules import (
     review,
 )
 from manymaps.sampler.core.streams import draw
-from manymaps.sampler.trees.cuts import CutRule, choose_cut
-from manymaps.sampler.trees.kruskal import Tree, balanced_cuts, draw_tree, empty_tree, mark_sides
-from manymaps.sampler.trees.starts import random_plan_around
-from manymaps.sampler.trees.wilson import Walk, empty_walk, lay_out, walk_tree
+from manymaps.sampler.method import ChainState, Method
+from manymaps.sampler.problem import Problem
+from manymaps.sampler.settings import CHAIN_KEYS, EnsembleSettings
+from manymaps.sampler.trees.cuts import CutRule, choose_cut, surcharged
+from manymaps.sampler.trees.kruskal import draw_tree
+from manymaps.sampler.trees.tree import balanced_cuts, mark_sides
+from manymaps.sampler.trees.wilson import lay_out, refuse_wide_weights, walk_tree
+from manymaps.sampler.trees.workspace import Workspace, empty_workspace
 
 # A step gives up once it has tried both this many pairs and this many trees.
 PAIRS_PER_STEP = 100
 TREES_PER_STEP = 200_000
+PRESETS: dict[str, dict[str, Any]] = {
+    "gerrychain-1.0": {"pairs": "district-pair", "cut": "weakest", "trees_per_pair": 100_000},
+    "frcw": {"trees_per_pair": 1},
+}
 
 
-class Workspace(NamedTuple):
-    """All that a step writes to, so that it allocates nothing."""
+class ReComSettings(EnsembleSettings):
+    """The keys of `method = "recom"`."""
 
-    merged: MergedPair
-    tree: Tree
-    walk: Walk
-    contacts: Array  # empty where pairs are drawn by cut edge
+    TAKES = (*CHAIN_KEYS, "tolerance", "weights", "mute", "invalid")
+    NEEDS = ("districts", "tolerance")
 
-
-def empty_workspace(graph: Graph, districts: int) -> Workspace:
-    return Workspace(
-        empty_merged_pair(graph), empty_tree(graph), empty_walk(graph), empty_contacts(districts)
+    surcharge: dict[Name, Annotated[float, Field(ge=0, le=1e9)]] = Field(
+        default={},
+        description="For columns such as `county`, an amount that is added to the random weight of"
+        " an edge between two regions, in a minimum spanning tree.",
+    )
+    pairs: Literal["cut-edge", "district-pair"] = Field(
+        default="cut-edge",
+        description="The two districts to merge are those beside a uniform cut edge, or a uniform"
+        " adjacent pair.",
+    )
+    tree: Literal["kruskal", "uniform"] = Field(
+        default="kruskal",
+        description="The spanning tree is Kruskal's on random edge weights, or is drawn by Wilson's"
+        " algorithm in proportion to the product of its λ.",
+    )
+    cut: Literal["uniform", "weakest"] = Field(
+        default="uniform",
+        description="The edge to cut is uniform among the balanced ones, or is the one that"
+        " Kruskal's rule liked least.",
+    )
+    trees_per_pair: int = Field(
+        default=2000,
+        ge=1,
+        le=100_000,
+        description="After so many trees with no balanced cut, another pair of districts is drawn.",
+    )
+    preset: Literal["gerrychain-1.0", "frcw"] | None = Field(
+        default=None,
+        exclude=True,
+        description="Sets `pairs`, `cut` and `trees_per_pair` as that tool has them. Keys that the"
+        " study gives win, and the resulting keys are recorded.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        preset = dict(PRESETS.get(str(given.get("preset")), {}))
+        if given.get("tree") == "uniform":  # whose edges have no weights to be weakest by
+            preset.pop("cut", None)
+        return preset | given
 
-class ReCom(NamedTuple):
+    @model_validator(mode="after")
+    def _biases_agree(self) -> Self:
+        if self.tree == "uniform" and (self.surcharge or self.cut == "weakest"):
+            raise ValueError('surcharge and cut = "weakest" need tree = "kruskal"')
+        if self.surcharge and self.weights not in (None, "standard"):
+            raise ValueError("surcharge and weights are two ways to bias a tree; use one")
+        return self
+
+    def regions(self) -> list[str]:
+        return list(self.surcharge)
+
+
+class Options(NamedTuple):
+    """The settings as the kernel takes them."""
+
     bounds: Bounds
-    trees_per_pair: int = 2000
-    by_district_pair: bool = False
-    wilson: bool = False
-    weighted: bool = False  # whether λ varies
-    cut: CutRule = CutRule()
+    trees_per_pair: int
+    by_district_pair: bool
+    wilson: bool
+    weighted: bool  # whether λ varies
+    cut: CutRule
 
-    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
-        return random_plan_around(kept, graph, districts, self.bounds, stream)
 
-    def run(
-        self,
-        graph: Graph,
-        plan: Partition,
-        ruled: RuleState,
-        stream: Any,
-        budget: Budget,
-        log: ChangeLog,
-    ) -> None:
-        work = empty_workspace(graph, len(plan.first_run) if self.by_district_pair else 0)
-        if not _run(graph, self, plan, work, ruled, stream, budget, log):
-            rejected = ruled.rejections.sum() > ruled.rejections[NO_CUT]
-            raise InputError(
-                f"a step made {TREES_PER_STEP:,} tries, and none had a balanced cut"
-                + (" that kept the rules." if rejected else "."),
-                "Loosen the rules, or raise the tolerance."
-                if rejected
-                else "Raise the tolerance, use smaller units, or soften λ with `mute`.",
+class ReCom(Method[ReComSettings]):
+    """The ReCom chain of DeFord, Duchin and Solomon, with Tapp's weights and the peers' variants."""
+
+    name = "recom"
+    Settings = ReComSettings
+    description = (
+        "ReCom. A step merges two neighbouring districts, draws a spanning tree of their units, and"
+        " cuts an edge of it that leaves both sides within the population tolerance. The"
+        " distribution that this converges to has no closed form; it favours compact plans, and it"
+        " depends on each rule below."
+    )
+    can_search = True
+
+    def __init__(self, settings: ReComSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        self._graph, cut = problem.graph, CutRule(settings.cut == "weakest")
+        if settings.surcharge:
+            self._graph, cut = surcharged(
+                problem.graph, problem.regions, settings.surcharge, cut.weakest
             )
+        if settings.tree == "uniform":
+            refuse_wide_weights(settings.weights, problem.weights)
+        self._options = Options(
+            problem.bounds,
+            settings.trees_per_pair,
+            by_district_pair=settings.pairs == "district-pair",
+            wilson=settings.tree == "uniform",
+            weighted=bool(np.ptp(problem.weights)),
+            cut=cut,
+        )
+
+    def advance(self, state: ChainState, key: Any, budget: Budget) -> None:
+        (plan, ruled, log, _), options = state, self._options
+        contacts = self.problem.districts if options.by_district_pair else 0
+        work = empty_workspace(self._graph, contacts)
+        if _run(self._graph, options, plan, work, ruled, key, budget, log):
+            return
+        tries = f"a step made {TREES_PER_STEP:,} tries, and none had a balanced cut"
+        if ruled.rejections.sum() > ruled.rejections[NO_CUT]:
+            raise InputError(
+                f"{tries} that kept the rules.", "Loosen the rules, or raise the tolerance."
+            )
+        raise InputError(
+            f"{tries}.", "Raise the tolerance, use smaller units, or soften λ with `mute`."
+        )
 
 
 @kernel
 def _run(
     graph: Graph,
-    method: ReCom,
+    options: Options,
     plan: Partition,
     work: Workspace,
     ruled: RuleState,
@@ -109,13 +187,13 @@ def _run(
             if attempt >= PAIRS_PER_STEP and budget.trees - trees_before >= TREES_PER_STEP:
                 return False
             key = draw(step_stream, attempt)
-            if method.by_district_pair:
+            if options.by_district_pair:
                 a, b = district_pair(work.contacts, draw(key, 0))
             else:
                 a, b = cut_edge_pair(graph, plan, draw(key, 0))
             if not is_frozen(ruled, a, b):
                 merge(graph, plan, a, b, work.merged)
-                if not _bisect(graph, work, method, ruled, draw(key, 1), budget):
+                if not _bisect(graph, work, options, ruled, draw(key, 1), budget):
                     continue
                 a, b = keep_first_number(work.merged, plan, a, b)
                 outcome = propose(ruled, work.merged, plan, a, b, draw(key, 2))
@@ -123,7 +201,7 @@ def _run(
                 break
         else:
             return False
-        if outcome == MOVED and method.by_district_pair:
+        if outcome == MOVED and options.by_district_pair:
             update_contacts(graph, plan, work.merged, a, b, work.contacts)
         if review(ruled, plan, budget.step):
             find_contacts(graph, plan, work.contacts)
@@ -134,24 +212,24 @@ def _run(
 
 @kernel
 def _bisect(
-    graph: Graph, work: Workspace, method: ReCom, ruled: RuleState, stream: int, budget: Budget
+    graph: Graph, work: Workspace, options: Options, ruled: RuleState, stream: int, budget: Budget
 ) -> bool:
     """Draw trees until one has a balanced cut, and mark the sides of the chosen one."""
     merged, tree = work.merged, work.tree
-    if method.wilson:
-        lay_out(merged, work.walk, method.weighted)
-    for attempt in range(method.trees_per_pair):
+    if options.wilson:
+        lay_out(merged, work.walk, options.weighted)
+    for attempt in range(options.trees_per_pair):
         key = draw(stream, 2 * attempt)
-        if method.wilson:
-            budget.effort -= i64(walk_tree(merged, work.walk, key, method.weighted, tree)) // 8
+        if options.wilson:
+            budget.effort -= i64(walk_tree(merged, work.walk, key, options.weighted, tree)) // 8
         else:
-            draw_tree(merged, key, tree, len(method.cut.preference) > 0)
+            draw_tree(merged, key, tree, len(options.cut.preference) > 0)
         budget.trees += 1
         budget.effort -= merged.size[NODES]
-        cuts = balanced_cuts(merged, tree, method.bounds)
+        cuts = balanced_cuts(merged, tree, options.bounds)
         if cuts > u64(0):
             bits = draw(stream, 2 * attempt + 1)
-            mark_sides(merged, tree, choose_cut(graph, merged, tree, cuts, method.cut, key, bits))
+            mark_sides(merged, tree, choose_cut(graph, merged, tree, cuts, options.cut, key, bits))
             return True
         ruled.rejections[NO_CUT] += 1
     return False

@@ -1,4 +1,7 @@
-"""Swap (Donnay): exchange the Senate districts of two House districts. Here a unit is the latter."""
+"""Donnay's Swap chain: two House districts exchange the Senate districts that they belong to.
+
+Here a unit is a House district, and a district is a Senate district.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +11,7 @@ from manymaps.errors import InputError
 from manymaps.jit import Array, kernel, u32, u64
 from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
-from manymaps.sampler.core.frozen import Frozen, draw_around
+from manymaps.sampler.core.frozen import draw_around
 from manymaps.sampler.core.graph import Graph
 from manymaps.sampler.core.merged_pair import NODES, MergedPair, empty_merged_pair, merge
 from manymaps.sampler.core.pairs import any_pair
@@ -24,59 +27,72 @@ from manymaps.sampler.core.rules import (
     review,
 )
 from manymaps.sampler.core.streams import draw, stream_key
+from manymaps.sampler.method import ChainState, Method
 from manymaps.sampler.nesting.groups import random_nesting
+from manymaps.sampler.settings import CHAIN_KEYS, EnsembleSettings
 
-MAX_UNITS = 5000  # the tables here grow with its square
 START_ATTEMPTS = 50
 
 
 class Tables(NamedTuple):
+    """What a step consults to see whether a swap keeps both districts connected."""
+
     touching: Array  # [unit, district]: how many of the unit's neighbours are in the district
     seen: Array  # by unit; False between searches
     queue: Array
 
 
-class Swap(NamedTuple):
-    nest: int
-    names: Any  # of the units, for messages
+class SwapSettings(EnsembleSettings):
+    """The keys of `method = "swap"`."""
 
-    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
-        def draw_part(part: Graph, units: Array, _: int, key: Any) -> Array:
-            return random_nesting(part, self.nest, key, self.names[units])
+    TAKES = (*CHAIN_KEYS, "nest", "base", "invalid")
+    NEEDS = ("nest",)
+
+
+class Swap(Method[SwapSettings]):
+    """A chain on Senate plans that are nested in a House map."""
+
+    name = "swap"
+    Settings = SwapSettings
+    description = (
+        "Swap. Each district is a connected group of smaller districts. A step draws two of those"
+        " and exchanges the districts that they belong to, provided that both stay connected. Swap"
+        " cannot always reach every such plan."
+    )
+    caveat = 'Swap may not reach every nested plan, however long it runs; method = "exact" does'
+    can_search = True
+    keeps_numbers = True
+
+    def advance(self, state: ChainState, key: Any, budget: Budget) -> None:
+        graph, nest, (plan, ruled, log, _) = self.problem.graph, self.problem.bounds.most, state
+        _run(graph, nest, plan, empty_merged_pair(graph), _tables(plan), ruled, key, budget, log)
+
+    def random_start(self, key: Any) -> Array:
+        problem = self.problem
+
+        def draw_part(part: Graph, units: Array, _: int, stream: Any) -> Array:
+            return random_nesting(
+                part, problem.bounds.most, stream, list(problem.house_names[units])
+            )
 
         for attempt in range(START_ATTEMPTS):
-            plan = draw_around(kept, graph, districts, stream_key(int(stream), attempt), draw_part)
-            if self.can_move(graph, plan):
+            stream = stream_key(int(key), attempt)
+            plan = draw_around(problem.frozen, problem.graph, problem.districts, stream, draw_part)
+            if not self.start_fault(plan):
                 return plan
         raise InputError(
             f"none of {START_ATTEMPTS} random nested plans has a valid swap, so Swap cannot move.",
             'Use method = "exact", which needs no moves.',
         )
 
-    def can_move(self, graph: Graph, assignment: Array) -> bool:
-        plan = partition(assignment, len(assignment) // self.nest)
-        return _has_swap(graph, plan, _tables(plan), self.nest)
-
-    def run(
-        self,
-        graph: Graph,
-        plan: Partition,
-        ruled: RuleState,
-        stream: Any,
-        budget: Budget,
-        log: ChangeLog,
-    ) -> None:
-        _run(
-            graph,
-            self.nest,
-            plan,
-            empty_merged_pair(graph),
-            _tables(plan),
-            ruled,
-            stream,
-            budget,
-            log,
-        )
+    def start_fault(self, assignment: Array) -> list[str]:
+        plan = partition(assignment, self.problem.districts)
+        if _has_swap(self.problem.graph, plan, _tables(plan), self.problem.bounds.most):
+            return []
+        return [
+            "it has no valid swap, so the chain could never leave it.",
+            'Start from another plan, or use method = "exact".',
+        ]
 
 
 def _tables(plan: Partition) -> Tables:
@@ -98,9 +114,8 @@ def _run(
     log: ChangeLog,
 ) -> None:
     district, touching, units = plan.district, tables.touching, len(plan.district)
-    draws = (
-        1000 * units if ruled.rules.retry else 1
-    )  # a draw within one district always ends a step
+    # The bound is never met, since a draw within one district always ends a step.
+    draws = 1000 * units if ruled.rules.retry else 1
     _count_touching(graph, plan, touching)
     while True:
         step_stream, outcome = draw(stream, budget.step), REPEATED

@@ -8,7 +8,8 @@ from manymaps.jit import Array, frozen, kernel, u32, u64
 from manymaps.sampler.core.graph import Graph
 from manymaps.sampler.core.merged_pair import EDGES, MergedPair
 from manymaps.sampler.core.streams import below, draw
-from manymaps.sampler.trees.kruskal import Tree, edge_weight
+from manymaps.sampler.trees.kruskal import edge_weight
+from manymaps.sampler.trees.tree import Tree
 
 
 class CutRule(NamedTuple):
@@ -60,13 +61,17 @@ def _find(tail: Array, head: Array, edges: int, a: int, b: int) -> int:
 
 
 def surcharged(
-    crossings: Array, charged: Array, amounts: Array, weakest: bool
-) -> tuple[Array, CutRule]:
-    """Edge weights and a cut rule, from which edges cross each merged column, as [edge, column].
+    graph: Graph, regions: dict[str, Array], surcharge: dict[str, float], weakest: bool
+) -> tuple[Graph, CutRule]:
+    """The graph with a surcharge as its edge weights, and the rule that prefers to cut such edges.
 
     The minimum tree on U + surcharge is the maximum tree on U − surcharge. A gap of more than 1
     between two surcharges acts as a gap of 1, and closing it keeps the weights' random bits.
     """
+    labels = np.column_stack([regions[name] for name in surcharge])
+    crossings, amounts = labels[graph.tail] != labels[graph.head], np.array([*surcharge.values()])
+    # As in GerryChain, a unit in no region is a region of its own.
+    charged = crossings | (labels[graph.tail] < 0)
     levels, level = np.unique(-(charged @ amounts), return_inverse=True)
     weights = np.r_[0, np.minimum(np.diff(levels), 1).cumsum()][level]
     # frcw prefers the greatest surcharge; GerryChain the most lines, then that, then the first named.
@@ -74,4 +79,5 @@ def surcharged(
     if weakest:
         ranks = [crossings.sum(axis=1), *ranks, *crossings.T]
     preference = np.unique(np.column_stack(ranks), axis=0, return_inverse=True)[1].ravel()
-    return weights, CutRule(weakest, frozen(preference, np.int64))
+    rule = CutRule(weakest, frozen(preference, np.int64))
+    return graph._replace(weight=frozen(weights, np.float64)), rule

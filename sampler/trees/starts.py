@@ -21,7 +21,8 @@ from manymaps.sampler.core.merged_pair import (
 from manymaps.sampler.core.pairs import cut_edge_pair
 from manymaps.sampler.core.partition import Partition, partition
 from manymaps.sampler.core.streams import below, draw, stream_key, uniform
-from manymaps.sampler.trees.kruskal import Tree, draw_tree, empty_tree, mark_sides
+from manymaps.sampler.trees.kruskal import draw_tree
+from manymaps.sampler.trees.tree import Tree, empty_tree, mark_sides
 
 ATTEMPTS = 8
 TREES_PER_DIVISION = 6

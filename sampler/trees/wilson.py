@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manymaps.errors import InputError
 from manymaps.jit import Array, kernel, u32, u64
 from manymaps.sampler.core.graph import Graph
 from manymaps.sampler.core.merged_pair import EDGES, NODES, MergedPair
 from manymaps.sampler.core.streams import draw, uniform
-from manymaps.sampler.trees.kruskal import Tree, peel
+from manymaps.sampler.trees.tree import Tree, peel
 
 MAX_RANGE = 10**4  # of λ: beyond it, a walk can be trapped between strong edges for very long
 MAX_WALK = 2**35
@@ -25,7 +26,19 @@ class Walk(NamedTuple):
     behind: Array  # by node: the arrow by which it last did
 
 
+def refuse_wide_weights(name: str | None, weights: Array) -> None:
+    """Refuse a λ on which Wilson's walks would not end, and give the `mute` that would do."""
+    least, most = weights.min(), weights.max()
+    if least * MAX_RANGE < most:
+        raise InputError(
+            f'λ "{name}" runs from {least:.3g} to {most:.3g}, and with uniform spanning trees a range'
+            f" over {MAX_RANGE:,} would make the walk endless.",
+            f"Add mute = {most / MAX_RANGE * 1.1:.2g} or more.",
+        )
+
+
 def empty_walk(graph: Graph) -> Walk:
+    """Space for Wilson's walks on any part of the graph."""
     units, slots = len(graph.population), 2 * len(graph.tail)
     return Walk(
         first=np.empty(units + 1, np.uint32),

@@ -20,6 +20,11 @@ class RunError(RuntimeError):
     """A run could not finish. What it had committed is kept. The CLI exits 1."""
 
 
+def cause(error: Exception) -> str:
+    """An error as text. One that was not written for users keeps its type, as it may have no text."""
+    return str(error) if isinstance(error, InputError | OSError | RunError) else repr(error)
+
+
 def listing(items: Collection[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(str(item) for item in islice(items, most))

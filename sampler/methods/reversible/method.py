@@ -1,14 +1,16 @@
-"""Reversible ReCom (Cannon, Duchin, Randall and Rule), whose stationary weight for a plan is the
-product of its districts' spanning-tree counts.
+"""Reversible ReCom, of Cannon, Duchin, Randall and Rule.
+
+It weights a plan by the product of its districts' numbers of spanning trees.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal
+
+from pydantic import Field
 
 from manymaps.errors import InputError
-from manymaps.jit import Array, i64, kernel, u64
+from manymaps.jit import i64, kernel, u64
 from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
-from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.graph import Bounds, Graph
 from manymaps.sampler.core.merged_pair import EDGES, NODES, MergedPair, keep_first_number
 from manymaps.sampler.core.pairs import any_pair, find_contacts, update_contacts
@@ -23,47 +25,68 @@ from manymaps.sampler.core.rules import (
     propose,
 )
 from manymaps.sampler.core.streams import below, draw, uniform
-from manymaps.sampler.methods.recom import Workspace, empty_workspace
+from manymaps.sampler.method import ChainState, Method
 from manymaps.sampler.methods.reversible.pair_cache import (
     PairCache,
     drop_pairs,
     empty_pair_cache,
     take_pair,
 )
-from manymaps.sampler.trees.kruskal import Tree, balanced_cuts, mark_sides
-from manymaps.sampler.trees.starts import random_plan_around
+from manymaps.sampler.settings import CHAIN_KEYS, EnsembleSettings
+from manymaps.sampler.trees.tree import Tree, balanced_cuts, mark_sides
 from manymaps.sampler.trees.wilson import walk_tree
+from manymaps.sampler.trees.workspace import Workspace, empty_workspace
 
 
-class Reversible(NamedTuple):
-    bounds: Bounds
-    max_balanced_cuts: int
+class ReversibleSettings(EnsembleSettings):
+    """The keys of `method = "reversible"`."""
 
-    def random_start(self, graph: Graph, districts: int, kept: Frozen | None, stream: Any) -> Array:
-        return random_plan_around(kept, graph, districts, self.bounds, stream)
+    TAKES = (*CHAIN_KEYS, "tolerance", "invalid")
+    NEEDS = ("districts", "tolerance")
 
-    def run(
-        self,
-        graph: Graph,
-        plan: Partition,
-        ruled: RuleState,
-        stream: Any,
-        budget: Budget,
-        log: ChangeLog,
-    ) -> None:
-        work = empty_workspace(graph, len(plan.first_run))
-        cache = empty_pair_cache(work.merged, work.walk)
-        if needed := _run(graph, self, plan, work, cache, ruled, stream, budget, log):
+    invalid: Literal["stay"] = Field(
+        default="stay", description="A proposal that breaks a rule is a step that repeats the plan."
+    )
+    max_balanced_cuts: int = Field(
+        default=30,
+        ge=1,
+        le=10**6,
+        description="An upper bound on the balanced cuts of one tree. A larger bound rejects more.",
+    )
+
+
+class Reversible(Method[ReversibleSettings]):
+    """ReCom with rejections that give it a known distribution."""
+
+    name = "reversible"
+    Settings = ReversibleSettings
+    description = (
+        "Reversible ReCom. A step merges two neighbouring districts, cuts a uniform spanning tree of"
+        " their units, and accepts the result with a probability chosen so that a plan's weight is"
+        " the product of its districts' numbers of spanning trees. Most steps repeat the plan."
+    )
+    burn_in_counts_moves = True
+
+    def advance(self, state: ChainState, key: Any, budget: Budget) -> None:
+        graph, bounds, limit = (
+            self.problem.graph,
+            self.problem.bounds,
+            self.settings.max_balanced_cuts,
+        )
+        work = empty_workspace(graph, self.problem.districts)
+        cache, (plan, ruled, log, _) = empty_pair_cache(work.merged, work.walk), state
+        if needed := _run(graph, bounds, limit, plan, work, cache, ruled, key, budget, log):
             raise InputError(
-                f"an acceptance probability passed 1 with max_balanced_cuts = {self.max_balanced_cuts}.",
-                f"It must be at least {needed}. Leave some work, and run it under a new name or OUT.",
+                f"an acceptance probability passed 1 with max_balanced_cuts = {limit}.",
+                f"It must be at least {needed}. Leave some room, and run it under a new name or OUT.",
             )
 
 
 @kernel
 def _run(
     graph: Graph,
-    method: Reversible,
+    bounds: Bounds,
+    limit: int,
     plan: Partition,
     work: Workspace,
     cache: PairCache,
@@ -72,8 +95,8 @@ def _run(
     budget: Budget,
     log: ChangeLog,
 ) -> int:
-    """Take steps until the budget pauses. Return 0, or the M that a proposal needed."""
-    tree, limit = work.tree, method.max_balanced_cuts
+    """Take steps until the budget pauses. Return 0, or the `limit` that a proposal needed."""
+    tree = work.tree
     find_contacts(graph, plan, work.contacts)
     while True:
         key, moved = draw(stream, budget.step), False
@@ -85,7 +108,7 @@ def _run(
             walk_tree(merged, walk, draw(draw(key, 1), 0), False, tree)
             budget.trees += 1
             budget.effort -= 2 * merged.size[NODES]
-            cuts = i64(balanced_cuts(merged, tree, method.bounds))
+            cuts = i64(balanced_cuts(merged, tree, bounds))
             bar = uniform(draw(key, 2)) * limit
             # A seam is at least 1, so most cuts are turned down before theirs is counted.
             seam = _cut(merged, tree, cuts, draw(draw(key, 1), 1)) if bar < cuts else 1

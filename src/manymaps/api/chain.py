@@ -1,7 +1,7 @@
 """A chain to iterate over in a notebook, with any rule that Python can express."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,16 +12,19 @@ from manymaps.errors import InputError, suggestion
 from manymaps.geography.plans import NamedPlan
 from manymaps.jit import Array
 from manymaps.orchestration.reconcile.work import prepare
-from manymaps.sampler.chain import PATIENCE, Checkpoint
-from manymaps.sampler.core.budget import new_budget
+from manymaps.sampler.chain import Checkpoint
+from manymaps.sampler.core.changes import whole_plans
 from manymaps.sampler.core.streams import stream_key
+from manymaps.sampler.predicate import RETRIES, WithPredicate
 from manymaps.study.reading import StudySource, read_study
 
-RETRIES = 10_000  # of one step, and of a random start, before the predicate is called impossible
+CELLS = 1_000_000  # plans times units that are drawn ahead, without a predicate
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """One plan that a `Chain` yields, or offers to its predicate."""
+
     chain: "Chain"
     districts: Array  # from 1, in the order of `chain.graph.unit`
 
@@ -77,14 +80,15 @@ class Chain:
                 "Export that plan, and name its file among the state's `plans`.",
             )
         name = next(iter(jobs)) if ensemble is None and len(jobs) == 1 else ensemble
-        if name is None or name not in jobs or (sampler := jobs[name].sampler) is None:
+        if name is None or name not in jobs or (setup := jobs[name].setup) is None:
             raise InputError("name one of the study's ensembles.", suggestion(name or "", jobs))
         self.ready, self.graph = jobs[name].ready, jobs[name].ready.state.graph
-        self.settings = sampler.ensemble.settings  # with the seed, if it was drawn
+        self.settings = setup.ensemble.settings  # with the seed, if it was drawn
         self.units = pd.Index(self.graph.unit, name="unit")
-        self._sampler, self._number, self._predicate = sampler, chain, predicate
-        self._graph = sampler.law.weighted(sampler.graph, sampler.weights)
-        self._key = sampler.ensemble.key(chain)
+        self._setup, self._number, self._predicate = setup, chain, predicate
+        self._spec = setup.spec
+        if predicate is not None:
+            self._spec = replace(setup.spec, method=WithPredicate(setup.spec.method, self._keeps))
 
     @cached_property
     def gerrychain_graph(self) -> Any:
@@ -96,54 +100,33 @@ class Chain:
         return self.settings.steps
 
     def __iter__(self) -> Iterator[Plan]:
-        law, at = self._sampler.law, Checkpoint(self._start())
-        while law.burn_in_budget(at) is not None:
-            plan = self._step(at.assignment, "burn-in", at.burned)
-            at = Checkpoint(plan, 0, at.moves + (plan is not at.assignment), at.burned + 1)
-            if not at.moves and at.burned >= PATIENCE:
-                raise InputError(
-                    f"the chain cannot move: {PATIENCE:,} steps gave back its start plan."
-                )
-        plan = at.assignment
-        for step in range(self.settings.steps * law.thin):
-            plan = self._step(plan, "steps", step)
-            if (step + 1) % law.thin == 0:
-                yield self._plan(plan)
+        # With a predicate, no step is taken before its plan is asked for.
+        most = 1 if self._predicate else max(1, CELLS // len(self.units))
+        start, first = self._start(self._number), 1
+        for end, changes, *_ in self._spec.segments(self._number, start, len(self), most):
+            assert changes is not None
+            yield from map(self._plan, whole_plans(changes, first, end.stored))
+            first = end.stored + 1
 
     def _plan(self, assignment: Array) -> Plan:
-        base = self._sampler.base
+        base = self._setup.base
         return Plan(self, (assignment if base is None else assignment[base]).astype(np.int32) + 1)
 
     def _keeps(self, assignment: Array) -> bool:
         return self._predicate is None or bool(self._predicate(self._plan(assignment)))
 
-    def _start(self) -> Array:
-        named = self._sampler.start(self._number)
-        for attempt in range(RETRIES if named is None else 0):
-            key = int(stream_key(self._key, attempt)) if attempt else self._key
-            if self._keeps(plan := self._sampler.law.random_start(self._graph, key)):
-                return plan
-        if named is None or not self._keeps(named):
-            raise InputError(
-                "the predicate is false for "
-                + ("the start plan." if named is not None else f"{RETRIES:,} random plans."),
-                "Name a plan that it accepts as `start`.",
-            )
-        return named
-
-    def _step(self, before: Array, phase: str, step: int) -> Array:
-        """The next plan: the same array if it stays."""
-        law = self._sampler.law
-        # Independent draws must not repeat, or they would cease to be independent.
-        retry = law.rules.retry or self.settings.method == "exact"
-        for attempt in range(RETRIES):
-            stream = stream_key(self._key, f"{phase} {attempt}" if attempt else phase)
-            budget = new_budget(step, step + 1, 0, 1)
-            after = law.run(self._graph, Checkpoint(before), stream, budget)[0].district
-            if budget.moves and self._keeps(after):
-                return after
-            if not budget.moves or not retry:
-                return before
+    def _start(self, chain: int) -> Checkpoint:
+        if (named := self._spec.named_start(chain)) is not None:
+            if self._keeps(named):
+                return Checkpoint(named)
+            tried = "the start plan"
+        else:
+            first = self._spec.key(chain)
+            for attempt in range(RETRIES):
+                key = int(stream_key(first, attempt)) if attempt else first
+                if self._keeps(plan := self._setup.spec.random_start(key)):
+                    return Checkpoint(plan)
+            tried = f"{RETRIES:,} random plans"
         raise InputError(
-            f"the predicate was false for {RETRIES:,} proposals in a row.", "Loosen it."
+            f"the predicate is false for {tried}.", "Name a plan that it accepts as `start`."
         )

@@ -22,7 +22,6 @@ from manymaps.store.formats.plan_csv import new_file, write_plan_csv
 from manymaps.store.records import EnsembleRecord
 from manymaps.store.scan import shard_plans
 from manymaps.store.shards import read_base
-from manymaps.study.ensembles import EnsembleSettings
 from manymaps.study.setup import district_labels
 
 POLYGONS = (".geojson", ".gpkg", ".parquet")
@@ -60,13 +59,13 @@ def export(
     record = manifest.ensemble(
         _only(ensemble, [each.name for each in manifest.ensembles], "ensemble")
     )
-    found = results.state(record.settings["state"])
+    found = results.state(record.settings.state)
     graph = found.graph
     if (suffix in ENSEMBLES) != (step is None):
         raise InputError("give a step for one plan, and none for .ben or .jsonl.")
     if step is not None:
         districts = next(_plans(results, record, chain or 0, step))[0]
-        labels = district_labels(EnsembleSettings(**record.settings), found)
+        labels = district_labels(record.settings, found)
         return _write_plan(graph, NamedPlan(districts - 1, labels), file)
     by_row = np.argsort(graph.row)
     with new_file(file) as partial:
@@ -101,7 +100,7 @@ def _plans(
             f"Its chains count from 0 to {len(ledger.chains) - 1}, and its steps from 1 to"
             f" {max(ledger.steps(), default=0):,}.",
         )
-    size = max(1, BATCH_CELLS // results.manifest.states[record.settings["state"]].units)
+    size = max(1, BATCH_CELLS // results.manifest.states[record.settings.state].units)
     for shard in shards:
         plans = shard_plans(results.out / record.folder / "assignments", shard.file)
         first, last = (shard.first_step, shard.last_step) if step is None else (step, step)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -25,8 +26,8 @@ from manymaps.sampler.recording import segments_of
 from manymaps.store.backends.locate import folder_at
 from manymaps.store.backends.lock import writer_lock
 from manymaps.store.formats.ensemble_files import read_plans
-from manymaps.store.records import FORMAT, Manifest, read_manifest, write_ledger
-from manymaps.study.ensembles import Ensemble, EnsembleSettings
+from manymaps.store.records import FORMAT, IMPORTED, Manifest, read_manifest, write_ledger
+from manymaps.study.ensembles import Ensemble, ImportedSettings
 from manymaps.study.reading import StudySource, read_study
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,8 @@ def import_plans(
     ready = replace(study_state(checked, state, folder, before), hulls=bool(scores))
     if before and state in before.states and before.states[state].folder != ready.record.folder:
         raise InputError(
-            f'state "{state}" has changed since {folder} was written.', "Run the study first."
+            f'state "{state}" has changed since {folder} was written, or another release scored it.',
+            "Run the study first.",
         )
     stored = [*before.ensembles, *before.searches] if before else []
     if not name or any(name in (each.name, each.table) for each in stored):
@@ -78,13 +80,12 @@ def import_plans(
             f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
         )
     paths = _distinct(paths, lambda path: _checked(path, graph, column, allow_pieces))
-    settings = EnsembleSettings(
+    settings = ImportedSettings(
         state=state,
-        method="imported",
+        method=IMPORTED,
         districts=counts.pop(),
         chains=len(paths),
-        steps=0,
-        scores=list(scores),
+        scores=cast(Any, list(scores)),
         source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
         independent=independent,
     )
@@ -99,8 +100,8 @@ def import_plans(
         try:
             for chain, path in enumerate(paths):
                 batches = _checked(path, graph, column, allow_pieces)
-                for changes, last_step, moves in segments_of(batches, settings.districts):
-                    shard = store_shard(ready.scorer, to, chain, changes, last_step, moves)
+                for drawn in segments_of(batches, settings.districts):
+                    shard = store_shard(ready.scorer, to, chain, drawn)
                     ledger.chains[chain].append(shard)
         except BaseException:
             folder.delete(job.record.folder)

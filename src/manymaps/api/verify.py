@@ -13,21 +13,19 @@ from manymaps.analysis.results import Results
 from manymaps.errors import InputError, StoreError, counted
 from manymaps.geography.state import State
 from manymaps.orchestration.reconcile.jobs import Job
-from manymaps.orchestration.reconcile.states import PreparedState, stored_state
+from manymaps.orchestration.reconcile.states import PreparedState, best_plan, stored_state
 from manymaps.orchestration.reconcile.stored_inputs import (
     changed_input,
     has_inputs,
-    stored_ensemble,
 )
-from manymaps.orchestration.search_run import best_plan
 from manymaps.orchestration.segments import Segment, check_hash, replay
 from manymaps.sampler.audit import Audit
 from manymaps.sampler.core.changes import Changes
-from manymaps.sampler.core.graph import Bounds
 from manymaps.sampler.core.streams import STREAM_VERSION
 from manymaps.store.backends.folder import Folder
-from manymaps.store.records import EnsembleRecord, Manifest, Shard, read_ledger
-from manymaps.store.shards import read_base, read_changes, read_weights
+from manymaps.store.records import IMPORTED, EnsembleRecord, Manifest, Shard, read_ledger
+from manymaps.store.shards import read_arrays, read_base, read_changes, read_weights
+from manymaps.study.ensembles import Ensemble
 from manymaps.study.setup import EnsembleSetup, district_labels
 
 COLUMNS = ["ensemble", "status", "plans", "shards", "replayed", "skipped"]
@@ -48,15 +46,15 @@ def verify(
     manifest = results.manifest
     records = [manifest.ensemble(name) for name in results.names(ensemble)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:  # kernels, Arrow and DuckDB free the GIL
-        for name in dict.fromkeys(record.settings["state"] for record in records):
+        for name in dict.fromkeys(record.settings.state for record in records):
             stored, state = manifest.states[name], results.state(name)
-            own = [record for record in records if record.settings["state"] == name]
-            hulls = any(record.settings["scores"] for record in own)
+            own = [record for record in records if record.settings.state == name]
+            hulls = any(record.settings.scores for record in own)
             ready = stored_state(name, stored, state, hulls)
             if ready.record.folder == stored.folder:  # or its scores are of other definitions
                 named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
                 faults += filter(None, map(_fault, named))
-            searches = [each for each in manifest.searches if each.settings["state"] == name]
+            searches = [each for each in manifest.searches if each.settings.state == name]
             faults += filter(
                 None, (_fault(partial(best_plan, results.out, s, state)) for s in searches)
             )
@@ -102,15 +100,21 @@ class _Verifying:
     ) -> None:
         self._record, self._folder = record, out / record.folder
         self._ledger, self._skipped = read_ledger(out, record), []
-        ensemble = stored_ensemble(record)
+        ensemble = Ensemble.stored(record)
         self._job = Job(ensemble, ready, None, read_base(out, record), record)
         # Scores of another release or of earlier inputs may rightly differ from today's.
         self._may_differ, self._differs = self._job.scores.scores != self._ledger.scores, False
         self._shards = list(self._ledger.shards())
         self._replayed = self._shards if replay_all else self._shards[:1] + self._shards[1:][-1:]
         self._sampler, self._audit = None, None
-        if ensemble.settings.method == "imported":
-            self._skipped.append("contiguity, rules and replay, as the plans were imported")
+        if ensemble.method is None:
+            method = ensemble.settings.method
+            why = (
+                "the plans were imported"
+                if method == IMPORTED
+                else f'method "{method}" is not registered'
+            )
+            self._skipped.append(f"contiguity, rules and replay, as {why}")
             self._replayed = []
             return
         if record.stream_version != STREAM_VERSION:
@@ -118,23 +122,13 @@ class _Verifying:
             self._skipped.append(f"replay, as manymaps {release} had another random stream")
             self._replayed = []
         weights = read_weights(self._folder)
-        sampler = EnsembleSetup(ensemble, ready.state, ready.graph, weights)
+        setup = EnsembleSetup(ensemble, ready.state, ready.graph, weights)
         if not has_inputs(record, ready.state) or changed_input(out, record, ready.state):
             self._skipped.append("contiguity, rules and replay, as its state has other inputs now")
             self._replayed = []
             return
-        self._sampler = sampler
-        law, nest = sampler.law, ensemble.settings.nest
-        start = law.kept and law.kept.plan
-        bounds = Bounds(nest, nest) if nest else sampler.bounds
-        self._audit = Audit(
-            sampler.graph,
-            bounds,
-            law.rules,
-            law.rule_names,
-            start,
-            district_labels(ensemble.settings, ready.state),
-        )
+        self._sampler = setup
+        self._audit = Audit(setup.problem, district_labels(ensemble.settings, ready.state))
 
     def row(self) -> tuple[object, ...]:
         counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
@@ -152,9 +146,9 @@ class _Verifying:
                     yield f"{where} lists {shard.file} where step {due:,} of chain {chain} is due."
                 due = shard.last_step + 1
         if ledger.status == "complete" and self._sampler and self._record in now.ensembles:
-            steps = ledger.steps() + [0] * (settings["chains"] - len(ledger.chains))
+            steps = ledger.steps() + [0] * (settings.chains - len(ledger.chains))
             for chain, found in enumerate(steps):
-                if found != (due := settings["steps"]):
+                if found != (due := settings.steps):
                     yield f"{where} is complete with {found:,} steps of chain {chain}, not {due:,}."
 
     def checks(self) -> list[Check]:
@@ -182,10 +176,18 @@ class _Verifying:
 
     def _replays(self, shard: Shard, stored: Changes) -> bool:
         """Another release may pause sooner, so the steps that both have are compared."""
-        sampler = self._sampler
-        assert sampler is not None  # or nothing is replayed
-        segment = Segment.of(sampler, self._ledger.chains[shard.chain], shard)
-        drawn, last = replay(sampler.graph, sampler.weights, sampler.law, self._folder, segment)
+        setup = self._sampler
+        assert setup is not None  # or nothing is replayed
+        segment = Segment.of(self._ledger.chains[shard.chain], shard)
+        end, drawn, *_ = replay(setup.spec, self._folder, segment)
+        last = end.stored
+        assert drawn is not None
+        if shard.saved and last == shard.last_step:
+            saved = read_arrays(self._folder / "saved", shard.file)
+            if not all(
+                np.array_equal(values, saved.get(key, ())) for key, values in end.saved.items()
+            ):
+                return False
         rows = int(np.searchsorted(stored.first_step, last, "right"))
         steps, district, offset, runs = stored
         same = steps[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]]
@@ -195,7 +197,7 @@ class _Verifying:
 def _check_inputs(out: Folder, record: EnsembleRecord, state: State) -> None:
     if change := changed_input(out, record, state):
         raise StoreError(
-            f"{stored_ensemble(record)} is scored on other inputs than it was drawn on: {change}."
+            f"{Ensemble.stored(record)} is scored on other inputs than it was drawn on: {change}."
             " Run its study with the inputs that it had."
         )
 

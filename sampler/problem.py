@@ -1,0 +1,26 @@
+"""What a sampler is asked for: a graph to divide, and what makes a plan valid."""
+
+from dataclasses import dataclass
+
+from manymaps.jit import Array
+from manymaps.sampler.core.frozen import Frozen
+from manymaps.sampler.core.graph import Bounds, Graph
+from manymaps.sampler.core.rules import Rules
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A plan is valid if its districts are contiguous, are within `bounds`, and keep the rules.
+
+    For a nested ensemble, the graph's units are House districts with one person each.
+    """
+
+    graph: Graph
+    weights: Array  # by edge: λ as the study gives it, of which the graph has a scaled copy
+    districts: int
+    bounds: Bounds
+    rules: Rules
+    rule_names: list[str]
+    frozen: Frozen | None
+    regions: dict[str, Array]  # for each column that the settings name: by unit, from 0, or -1
+    house_names: Array  # by unit, for messages; empty unless the ensemble is nested
