@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from manymaps.analysis import charts, figures
+from manymaps.analysis import figures
 from manymaps.analysis.draws import SUBSAMPLE, Draws, Score
+from manymaps.analysis.figures import charts
 from manymaps.analysis.results import Results
 from manymaps.analysis.wording import subsample, title
 from manymaps.errors import InputError

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from manymaps.analysis import charts
 from manymaps.analysis.draws import Draws, Score, quantiles
+from manymaps.analysis.figures import charts
+from manymaps.analysis.reference_plans import Plans, find_plans
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import Plans, find_plans
 from manymaps.errors import InputError, suggestion
 
 __all__ = ["ranked_shares_side_by_side", "seats_side_by_side"]

@@ -19,8 +19,8 @@ from manymaps.store.backends.locate import folder_at
 from manymaps.store.records import Manifest, read_manifest
 
 if TYPE_CHECKING:
-    from manymaps.analysis.convergence import Diagnosis, Screening, Verdict
-    from manymaps.analysis.subjects import Plans, PlanSource
+    from manymaps.analysis.diagnostics.convergence import Diagnosis, Screening, Verdict
+    from manymaps.analysis.reference_plans import Plans, PlanSource
     from manymaps.geography.state import State
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class Results:
         Each election's ranked shares are among the scores. `shares` adds those of ratios of
         tallies, such as "black/vap".
         """
-        from manymaps.analysis.convergence import table
+        from manymaps.analysis.diagnostics.convergence import table
 
         return table(self.diagnoses(ensemble, shares))
 
@@ -134,7 +134,7 @@ class Results:
         self, ensemble: str | None = None, shares: Sequence[str] = ()
     ) -> "list[Diagnosis]":
         """For each ensemble, the rows of `diagnose`, its verdict, and each chain's movement."""
-        from manymaps.analysis.convergence import diagnose
+        from manymaps.analysis.diagnostics.convergence import diagnose
         from manymaps.analysis.draws import Draws, shares_of
 
         every_draws = [Draws(self, name) for name in self.names(ensemble)]
@@ -142,7 +142,7 @@ class Results:
 
     def verdict(self, ensemble: str) -> "Verdict":
         """Whether the ensemble has converged, and if not, about how many more steps it needs."""
-        from manymaps.analysis.convergence import verdict
+        from manymaps.analysis.diagnostics.convergence import verdict
 
         return verdict(self, ensemble)
 
@@ -153,7 +153,7 @@ class Results:
 
         `ensemble` or `state` narrows the ensembles, and says whose a file is if its ids fit several.
         """
-        from manymaps.analysis.comparison import compare, table
+        from manymaps.analysis.comparison.by_score import compare, table
 
         comparisons = compare(self, plan, ensemble, state)
         for note in dict.fromkeys(note for each in comparisons for note in each.notes):
@@ -168,7 +168,7 @@ class Results:
         state: str | None = None,
     ) -> str:
         """Write OUT/report.html and return its path. It shows `plans`, or else all named plans."""
-        from manymaps.analysis.report import REPORT, render
+        from manymaps.analysis.report.page import REPORT, render
 
         self.out.write(REPORT, render(self, plans, ensemble, shares, state).encode())
         return f"{self.out}/{REPORT}"

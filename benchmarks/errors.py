@@ -15,8 +15,8 @@ import pandas as pd
 from scipy import signal, special
 
 import manymaps
-from manymaps.analysis import mixing
-from manymaps.analysis.convergence import shortfall
+from manymaps.analysis.diagnostics import mixing
+from manymaps.analysis.diagnostics.convergence import shortfall
 from manymaps.analysis.draws import Draws, Score
 
 CHAINS, FEW_RUNS = 4, 66

@@ -1,7 +1,7 @@
 """A worker's look at an ensemble whose chains have ended: has it converged, and what does it show?"""
 
-from manymaps.analysis.convergence import RULE, Verdict
-from manymaps.analysis.evidence import unfinished
+from manymaps.analysis.diagnostics.convergence import RULE, Verdict
+from manymaps.analysis.diagnostics.origins import unfinished
 from manymaps.analysis.results import Results
 from manymaps.orchestration.tracking.dashboard import metric_name, summarise
 from manymaps.store.backends.folder import Folder, digest

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
-from manymaps.analysis.convergence import RULE
+from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.errors import StoreError, cause
 from manymaps.orchestration.assessment import assess, assess_unfinished
 from manymaps.orchestration.commits import Commits

@@ -7,7 +7,7 @@ from helpers import cli
 from scipy import signal
 
 import manymaps
-from manymaps.analysis import mixing
+from manymaps.analysis.diagnostics import mixing
 from manymaps.analysis.wording import percent
 
 

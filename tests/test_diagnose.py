@@ -9,8 +9,9 @@ from helpers import cli, graph_study, grid, run
 from scipy import signal, stats
 
 import manymaps
-from manymaps.analysis import convergence, draws, mixing
-from manymaps.analysis.convergence import verdict
+from manymaps.analysis import draws
+from manymaps.analysis.diagnostics import convergence, mixing
+from manymaps.analysis.diagnostics.convergence import verdict
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)

@@ -6,8 +6,8 @@ import pytest
 from helpers import graph_study, grid, run
 
 from manymaps import InputError
-from manymaps.analysis import charts
 from manymaps.analysis import compactness_figures as compactness
+from manymaps.analysis.figures import charts
 from manymaps.analysis.nesting_figures import ranked_shares_side_by_side, seats_side_by_side
 
 ODD = "it's $x^$"  # neither SQL nor mathematics

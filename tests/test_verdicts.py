@@ -11,7 +11,7 @@ from test_dashboard import logged
 from test_report import text_of
 
 import manymaps
-from manymaps.analysis import mixing
+from manymaps.analysis.diagnostics import mixing
 from manymaps.store.records import read_ledger, write_ledger
 
 

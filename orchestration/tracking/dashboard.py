@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from manymaps.analysis.convergence import Screening, screen
+from manymaps.analysis.diagnostics.convergence import Screening, screen
 from manymaps.analysis.draws import QUANTILES, RANKED_SHARE, Draws, Score
+from manymaps.analysis.reference_plans import named_plan
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import named_plan
 from manymaps.analysis.wording import subsample, title
 from manymaps.orchestration.tracking.tracker import Summary
 from manymaps.store.backends.folder import digest
@@ -24,7 +24,7 @@ STATISTICS = ("mean", "sd", "mcse", *WORST)
 
 
 def summarise(results: Results, record: EnsembleRecord) -> Summary:
-    from manymaps.analysis.charts import png
+    from manymaps.analysis.figures.charts import png
 
     draws = Draws(results, record.name)
     screening = screen(draws)
@@ -54,7 +54,7 @@ def _metrics(draws: Draws, screening: Screening) -> Iterator[tuple[str, float]]:
 
 def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]]":
     """With fixed margins, since fitting them would draw each figure twice."""
-    from manymaps.analysis import charts
+    from manymaps.analysis.figures import charts
 
     def figure(x: str, y: str) -> "Figure":
         made = charts.panels(1, 1, 4, fitted=False)

@@ -12,8 +12,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from manymaps.analysis.reference_plans import partition_key
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import partition_key
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.limits import MAX_DISTRICTS

@@ -4,7 +4,7 @@ import os
 
 import pandas as pd
 
-from manymaps.analysis.convergence import RULE
+from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.analysis.results import Results
 from manymaps.errors import StoreError
 from manymaps.orchestration.assessment import assess_unfinished

@@ -28,7 +28,7 @@ def diagnose(
     out: Out, ensemble: Ensemble = None, share: Shares = None, format: Format = "table"
 ) -> None:
     """Say whether the chains have converged, score by score."""
-    from manymaps.analysis.convergence import table
+    from manymaps.analysis.diagnostics.convergence import table
     from manymaps.analysis.wording import rhat, size
     from manymaps.cli.output import print_json, print_table
 
@@ -67,7 +67,7 @@ def compare(
 
 
 def _print_comparison(plan: str, rows: "pd.DataFrame") -> None:
-    from manymaps.analysis.comparison import SIDES, beyond_all
+    from manymaps.analysis.comparison.by_score import SIDES, beyond_all
     from manymaps.analysis.wording import share_with_error
     from manymaps.cli.output import print_table
 

@@ -1,8 +1,4 @@
-"""The report's figures. Each function returns a Matplotlib figure, to show, restyle or save.
-
-`plans` are names of plans or assignment files, which are marked where they fit the ensemble.
-`scores` are columns of `plans`, or pairs such as ("seats", "GOV12").
-"""
+"""Figures of the scores of ensembles: their distributions, and how their chains mix."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -10,25 +6,14 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from manymaps.analysis import charts
 from manymaps.analysis.draws import Draws, Score, quantiles
-from manymaps.analysis.maps import plan_map, sampled_maps
+from manymaps.analysis.figures import charts
+from manymaps.analysis.reference_plans import Plans, find_plans
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import Plans, find_plans
 from manymaps.analysis.wording import subsample, title
 from manymaps.errors import InputError
 from manymaps.store.scan import Array
 
-__all__ = [
-    "plan_map",
-    "ranked_shares",
-    "sampled_maps",
-    "score_densities",
-    "seat_histogram",
-    "seats_by_chain",
-    "settling",
-    "traces",
-]
 SETTLING_RANKS = 33
 DENSITIES = ["cut_edges", "polsby_popper", "split_counties", "total_perimeter"]
 DENSITIES += ["conformal_perimeter", "max_deviation"]

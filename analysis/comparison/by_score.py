@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from manymaps.analysis import mixing
-from manymaps.analysis.breaches import Breach, breaches
-from manymaps.analysis.convergence import Row, Verdict, measure, screen
+from manymaps.analysis.comparison.breaches import Breach, breaches
+from manymaps.analysis.diagnostics import mixing
+from manymaps.analysis.diagnostics.convergence import Row, Verdict, measure, screen
 from manymaps.analysis.draws import Draws, Score, Series
-from manymaps.analysis.subjects import PlanSource, Subject, find_plans
+from manymaps.analysis.reference_plans import PlanSource, Subject, find_plans
 from manymaps.analysis.wording import number, percent, size, title
 from manymaps.errors import InputError, counted
 

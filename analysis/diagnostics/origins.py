@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.analysis import mixing
+from manymaps.analysis.diagnostics import mixing
+from manymaps.analysis.diagnostics.movement import plan_hashes, scrambled
 from manymaps.analysis.draws import Draws
-from manymaps.analysis.movement import plan_hashes, scrambled
-from manymaps.analysis.subjects import partition_key, start_plan
+from manymaps.analysis.reference_plans import partition_key, start_plan
 from manymaps.errors import listing
 from manymaps.store.records import IMPORTED, EnsembleRecord, Ledger
 from manymaps.store.scan import Array

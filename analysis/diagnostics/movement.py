@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manymaps.analysis.draws import Draws
-from manymaps.analysis.subjects import start_plan
+from manymaps.analysis.reference_plans import start_plan
 from manymaps.errors import counted, listing
 from manymaps.store.scan import Array
 from manymaps.store.shards import run_bounds

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from manymaps.analysis import mixing
+from manymaps.analysis.diagnostics import mixing
 from manymaps.analysis.draws import Series
 from manymaps.store.scan import Array
 

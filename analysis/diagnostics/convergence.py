@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from manymaps.analysis import mixing
+from manymaps.analysis.diagnostics import mixing
+from manymaps.analysis.diagnostics.movement import Movement, movement, repeat_rate
+from manymaps.analysis.diagnostics.origins import Evidence, evidence
 from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
-from manymaps.analysis.evidence import Evidence, evidence
-from manymaps.analysis.movement import Movement, movement, repeat_rate
 from manymaps.analysis.wording import rhat, size, subsample
 from manymaps.errors import counted, listing
 

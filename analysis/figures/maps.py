@@ -11,10 +11,10 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from scipy.spatial import KDTree
 
-from manymaps.analysis import charts
 from manymaps.analysis.draws import Draws
+from manymaps.analysis.figures import charts
+from manymaps.analysis.reference_plans import PlanSource, Subject, find_plans
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import PlanSource, Subject, find_plans
 from manymaps.errors import InputError
 from manymaps.store.scan import Array
 

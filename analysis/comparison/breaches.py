@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from manymaps.analysis.draws import Draws, Score
-from manymaps.analysis.subjects import Subject, start_plan
+from manymaps.analysis.reference_plans import Subject, start_plan
 from manymaps.analysis.wording import number
 from manymaps.errors import counted, listing
 from manymaps.store.records import IMPORTED

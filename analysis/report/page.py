@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from manymaps.analysis import charts, convergence, figures, methods, wording
-from manymaps.analysis.comparison import Comparison, against, beyond_all
-from manymaps.analysis.convergence import Diagnosis, Row
+from manymaps.analysis import figures, wording
+from manymaps.analysis.comparison.by_score import Comparison, against, beyond_all
+from manymaps.analysis.diagnostics import convergence
+from manymaps.analysis.diagnostics.convergence import Diagnosis, Row
 from manymaps.analysis.draws import Draws, shares_of
+from manymaps.analysis.figures import charts
+from manymaps.analysis.reference_plans import Plans, Subject, find_plans, named_plan
+from manymaps.analysis.report import methods
 from manymaps.analysis.results import Results
-from manymaps.analysis.subjects import Plans, Subject, find_plans, named_plan
 from manymaps.errors import counted
 
 REPORT = "report.html"

@@ -1,0 +1,1 @@
+"""Diagnostics that say whether an ensemble's chains have converged."""
