@@ -32,8 +32,38 @@ def side_of(tree, cut):
     return side
 
 
+def splitmix64(key, count):
+    """The first numbers of Steele, Lea and Flood's generator."""
+    z = np.uint64(key) + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z = (z ^ (z >> np.uint64(shift))) * np.uint64(factor)
+    return z ^ (z >> np.uint64(31))
+
+
 def recom_step(graph, plan, least, most, rng, weight, choose=None, trees_per_pair=2000):
     """One step of the compactness paper's ReCom. `weight` gives an edge's λ."""
+
+    def rank(edge):
+        return rng.random() * weight(edge), rng.random()
+
+    return recombine(graph, plan, least, most, rng, rank, choose or rng.choice, trees_per_pair)
+
+
+def surcharged_step(graph, plan, least, most, rng, surcharge, prefers=True):
+    """One step of frcw's ReCom: a minimum tree, cut at a uniform edge of the greatest surcharge."""
+
+    def rank(edge):
+        return -(rng.random() + surcharge(edge))
+
+    def choose(cuts):
+        greatest = max(map(surcharge, cuts))
+        return rng.choice([cut for cut in cuts if surcharge(cut) == greatest or not prefers])
+
+    return recombine(graph, plan, least, most, rng, rank, choose)
+
+
+def recombine(graph, plan, least, most, rng, rank, choose, trees_per_pair=2000):
+    """Merge two districts, draw trees by a random `rank` of edges, and `choose` a balanced cut."""
     people = dict(graph.nodes(data="population"))
     while True:
         a, b = (
@@ -42,16 +72,17 @@ def recom_step(graph, plan, least, most, rng, weight, choose=None, trees_per_pai
         region = {node for node in graph if plan[node] in (a, b)}
         edges = [edge for edge in graph.edges if region.issuperset(edge)]
         for _ in range(trees_per_pair):
-            tree = kruskal(edges, lambda edge: (rng.random() * weight(edge), rng.random()))
+            tree = kruskal(edges, rank)
+            sides = {cut: side_of(tree, cut) for cut in tree}
             balanced = [
-                side
-                for side in (side_of(tree, cut) for cut in tree)
+                cut
+                for cut, side in sides.items()
                 if all(
                     least <= sum(map(people.get, part)) <= most for part in (side, region - side)
                 )
             ]
             if balanced:
-                side = (choose or rng.choice)(balanced)
+                side = sides[choose(balanced)]
                 return canonical(
                     (a if node in side else b) if node in region else plan[node] for node in graph
                 )
