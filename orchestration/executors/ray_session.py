@@ -27,6 +27,7 @@ PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system: listen on loopback only
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the chains
+    "RAY_enable_autoscaler_v2": "1",  # the older one, though idle, takes a second to stop
     # Workers reuse one segment's memory for the next, and do not ask the system for it again.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
