@@ -1,1 +1,1 @@
-"""Scores become answers."""
+"""Answers questions about stored ensembles: queries, diagnostics, comparisons and figures."""

@@ -1,8 +1,6 @@
-"""The figures of Tapp's "Revisiting compactness for district plans", for any results.
+"""Draws the figures of Tapp's "Revisiting compactness for district plans", for any results."""
 
-`ensembles` are names. Left out, they are all the ensembles in the results.
-"""
-
+import math
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
@@ -29,25 +27,68 @@ SCATTER_POINTS = 3000
 
 
 def compactness_densities(results: Results, ensembles: Sequence[str] = ()) -> Figure:
-    """The six compactness scores, with a curve for each λ and a column for each chamber."""
+    """Draw the distributions of the paper's six compactness scores.
+
+    Each ensemble is a curve. If the ensembles differ in state or number of districts, each such
+    group has a column.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensembles: The names of the ensembles. By default, all of them.
+
+    Returns:
+        A Matplotlib figure.
+    """
     return _densities(results, ensembles, COMPACTNESS)
 
 
 def cut_edge_densities(results: Results, ensembles: Sequence[str] = ()) -> Figure:
-    """What each λ cuts: mean length, slack and √density, and the share between counties."""
+    """Draw the distributions of four scores that describe a plan's cut edges.
+
+    They are the edges' mean length, slack and root density, and the share of them that lie between
+    counties. Each ensemble is a curve.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensembles: The names of the ensembles. By default, all of them.
+
+    Returns:
+        A Matplotlib figure.
+    """
     return _densities(results, ensembles, CUT_EDGE_MEANS)
 
 
 def polsby_popper_scatter(
     results: Results, ensembles: Sequence[str] = (), by_district: bool = False
 ) -> Figure:
-    """Conformal against plain Polsby-Popper: of plans' means, or else of single districts."""
+    """Plot conformal against plain Polsby-Popper, with a panel for each ensemble.
+
+    The points are an even subsample. The correlation in each title is over every plan.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensembles: The names of the ensembles. By default, all of them.
+        by_district: Whether each point is one district, in place of a plan's mean.
+
+    Returns:
+        A Matplotlib figure.
+    """
     view = "districts" if by_district else "plans"
     return _scatter(results, ensembles, view, "polsby_popper", "conformal_polsby_popper")
 
 
 def conformal_perimeter_scatter(results: Results, ensembles: Sequence[str] = ()) -> Figure:
-    """Conformal against conformal linear perimeter."""
+    """Plot conformal against conformal linear perimeter, with a panel for each ensemble.
+
+    The points are an even subsample. The correlation in each title is over every plan.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensembles: The names of the ensembles. By default, all of them.
+
+    Returns:
+        A Matplotlib figure.
+    """
     return _scatter(
         results, ensembles, "plans", "conformal_linear_perimeter", "conformal_perimeter"
     )
@@ -97,9 +138,9 @@ def _densities(results: Results, ensembles: Sequence[str], scores: Sequence[str]
 
 
 def _scatter(results: Results, ensembles: Sequence[str], view: str, x: str, y: str) -> Figure:
-    """A panel for each ensemble. The points are a subsample, and r is of every plan."""
+    """Plot two columns of a view against each other, with a panel for each ensemble."""
     chosen = _chosen(results, ensembles)
-    rows = -(-len(chosen) // 3)
+    rows = math.ceil(len(chosen) / 3)
     figure = charts.panels(rows, min(3, len(chosen)), 3 * rows)
     both = f"FROM {view} WHERE ensemble = ? AND {x} IS NOT NULL AND {y} IS NOT NULL"
     names = [title(each) for each in (x, y)]
@@ -112,7 +153,7 @@ def _scatter(results: Results, ensembles: Sequence[str], view: str, x: str, y: s
                 f'no plan of ensemble "{draws.name}" has both {x} and {y}.',
                 "They need the units' areas and borders. Give the state as polygons.",
             )
-        every = min(-(-int(count) // SCATTER_POINTS), max(draws.steps))
+        every = min(math.ceil(count / SCATTER_POINTS), max(draws.steps))
         points = results.sql(f"SELECT {x}, {y} {both} AND step % {every} = 0", [draws.name])
         axes.plot(points[x], points[y], ".", color=charts.COLOURS[0], markersize=1.5, alpha=0.5)
         shown = subsample(draws.steps, every).removeprefix("an even subsample of ")

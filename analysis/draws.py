@@ -1,5 +1,6 @@
-"""An ensemble's scores in chain order, gathered from its shards by DuckDB."""
+"""Defines `Draws`, which reads an ensemble's scores from its shards, chain by chain."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import permutations
@@ -9,6 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from manymaps.analysis.reader import ResultsReader
 from manymaps.errors import InputError, suggestion
 from manymaps.scoring.engine import connect, identifier
 from manymaps.scoring.views import Views
@@ -16,7 +18,6 @@ from manymaps.store.scan import KEYS, Array, shard_plans
 from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
-    from manymaps.analysis.results import Results
     from manymaps.sampler.method import Method
 
 RANKED_SHARE = "ranked_share"
@@ -32,7 +33,11 @@ QUANTILES = {
 
 
 class Score(NamedTuple):
-    """A column of `plans` or `outcomes`, or one rank of a share, counted from the lowest."""
+    """The name of a score: a column of `plans` or `outcomes`, or one rank of a share.
+
+    A share is an election's vote share or a ratio of two tallies. Rank 1 is the district of a plan
+    in which it is lowest.
+    """
 
     score: str
     election: str | None = None
@@ -40,6 +45,7 @@ class Score(NamedTuple):
 
     @property
     def share(self) -> str:
+        """The election or the ratio of tallies that a ranked score ranks by."""
         return self.election or self.score
 
     def __str__(self) -> str:
@@ -49,26 +55,36 @@ class Score(NamedTuple):
 
 
 class Series(NamedTuple):
-    """A score at every `every`-th stored step, chain by chain. NaN stands for NULL."""
+    """The values of one score at every `every`-th stored step of each chain. NULL is NaN."""
 
     score: Score
     every: int
     chains: list[Array]
 
     def defined(self) -> Array:
+        """Return the values of all chains together, without the NaNs."""
         values = np.concatenate(self.chains)
         return values[~np.isnan(values)]
 
     def matrix(self) -> Array:
-        """As [chain, step], with chains that are ahead cut to the shortest."""
+        """Return the values as [chain, step], with every chain cut to the shortest."""
         steps = min(map(len, self.chains))
         return np.array([chain[:steps] for chain in self.chains])
 
 
 class Draws:
-    """One ensemble as it stood when this was made. Chains with no plan yet are left out."""
+    """A reader of one ensemble's scores, for the plans that were stored when it was made.
 
-    def __init__(self, results: "Results", ensemble: str) -> None:
+    Chains with no plan yet are left out.
+
+    Attributes:
+        chains: The numbers of the chains that have plans.
+        steps: How many plans each of those chains has.
+        plans: How many plans they have in all.
+        independent: Whether the plans were imported as independent draws.
+    """
+
+    def __init__(self, results: ResultsReader, ensemble: str) -> None:
         manifest = results.manifest
         self.results, self.name, self.record = results, ensemble, manifest.ensemble(ensemble)
         self.settings = self.record.settings
@@ -79,8 +95,8 @@ class Draws:
         self.chains = [chain for chain, steps in enumerate(self.ledger.steps()) if steps]
         self.steps = [steps for steps in self.ledger.steps() if steps]
         self.plans = sum(self.steps)
-        self.rules: dict[str, Any] = self.settings.rules.model_dump(exclude_defaults=True)
-        self.independent = bool(self.settings.recorded().get("independent"))  # only imports have it
+        # Only imported ensembles have this key.
+        self.independent = bool(getattr(self.settings, "independent", False))
 
     @cached_property
     def method(self) -> "type[Method[Any]] | None":
@@ -90,7 +106,8 @@ class Draws:
         return METHODS.get(self.settings.method)
 
     @staticmethod
-    def with_plans(results: "Results", ensemble: str) -> "Draws":
+    def with_plans(results: ResultsReader, ensemble: str) -> "Draws":
+        """Return the draws of an ensemble, and refuse one that has no plans yet."""
         draws = Draws(results, ensemble)
         if not draws.plans:
             raise InputError(f'ensemble "{ensemble}" has no plans yet.', "Run its study.")
@@ -98,36 +115,34 @@ class Draws:
 
     @property
     def subsample_every(self) -> int:
+        """The spacing of steps at which every district of each plan still fits in memory."""
         most = min(SUBSAMPLE, MOST_VALUES // self.settings.districts)
-        return max(1, -(-self.plans // most))
+        return max(1, math.ceil(self.plans / most))
 
     @cached_property
     def node(self) -> Array:
-        """By unit: its position in the shards, which units in one district of a `base` share."""
+        """Each unit's position in the shards. Units in one district of a `base` share one."""
         node = read_base(self.results.out, self.record)
         return np.arange(self.state.units) if node is None else node
 
-    @property
-    def _starts(self) -> list[str]:
-        start = self.settings.start or "random"
-        return [start] if isinstance(start, str) else start
-
     def start(self, chain: int) -> str:
-        """The name of the plan that a chain began from, or "random"."""
-        return self._starts[chain % len(self._starts)]
+        """Return the name of the plan that a chain began from, or "random"."""
+        return self.settings.start[chain % len(self.settings.start)]
 
     @property
     def frozen_start(self) -> str:
         """The name of the start plan whose labels the rule `frozen` uses."""
-        return next(name for name in self._starts if name != "random")
+        return self.settings.named_starts()[0]
 
     def last_plan(self, chain: int) -> Array:
-        """A chain's last stored plan: each unit's district, from 0."""
+        """Return a chain's last stored plan, as each unit's district from 0."""
         shard = self.ledger.chains[chain][-1]
         plans = shard_plans(self.results.out / self.record.folder / "assignments", shard.file)
         return plans(np.array([shard.last_step]))[0][self.node] - 1
 
     def scores(self) -> list[Score]:
+        """List the columns of `plans`, and then those of `outcomes` for each election."""
+
         def names(table: str) -> list[str]:
             columns = self.views.scan(self.record, table).schema.names
             return [name for name in columns if name not in (*KEYS.names, "election")]
@@ -139,7 +154,7 @@ class Draws:
         ]
 
     def ranks(self, shares: Sequence[str] = ()) -> list[Score]:
-        """Each rank of each election's share, and of the further `shares`."""
+        """List each rank of each election's share, and of the further `shares`."""
         elections = self.ledger.elections
         return [
             Score(RANKED_SHARE, share, rank) if share in elections else Score(share, None, rank)
@@ -148,9 +163,9 @@ class Draws:
         ]
 
     def series(self, scores: Sequence[Score], every: int = 1) -> Iterator[Series]:
-        """The scores that any plan has, a few in memory at a time, in no set order.
+        """Yield the values of each of the scores that any plan has, in no set order.
 
-        Ranks come from a subsample however small `every` is.
+        Only a few are in memory at a time. Ranks come from a subsample however small `every` is.
         """
         if not self.plans:
             return
@@ -159,16 +174,18 @@ class Draws:
         for table, of_elections in (("plans", False), ("outcomes", True)):
             wanted = [each for each in whole if (each.election is not None) == of_elections]
             for start in range(0, len(wanted), size):
-                yield from self._present(
+                yield from self._defined_series(
                     self._read(table, wanted[start : start + size], every), every
                 )
-        ranks, every = [each for each in scores if each.rank], max(every, self.subsample_every)
+        ranks = [each for each in scores if each.rank]
+        every = max(every, self.subsample_every)
         for share in dict.fromkeys(each.share for each in ranks):
             by_rank = self.ranked_shares(share, every).T
             columns = {each: by_rank[(each.rank or 0) - 1] for each in ranks if each.share == share}
-            yield from self._present(columns, every)
+            yield from self._defined_series(columns, every)
 
     def one(self, score: Score, every: int = 1) -> Series:
+        """Return the values of one score, and refuse a score that no plan has."""
         for series in self.series([score], every):
             return series
         raise InputError(
@@ -177,21 +194,21 @@ class Draws:
         )
 
     def ranked_shares(self, share: str, every: int) -> Array:
-        """As [plan, rank], chain after chain."""
+        """Return each plan's district shares in order, as [plan, rank], chain after chain."""
         rows = self.views.scan(self.record, "districts", every)
         return self.rank(rows, share)
 
     def rank(self, districts: Any, share: str) -> Array:
-        """The shares in rows like those of `districts`, ascending in each plan; undefined last."""
+        """Sort the shares of each plan in rows like those of `districts`. NaN comes last."""
         column = self._select(districts, self._share_sql(share))[0].to_numpy()
         return np.sort(column.reshape(-1, self.settings.districts))
 
     def split(self, values: Array, every: int) -> list[Array]:
-        """Values for every `every`-th step, by chain."""
+        """Split values for every `every`-th step of the ensemble into an array for each chain."""
         return np.split(values, np.cumsum([steps // every for steps in self.steps])[:-1])
 
     def shares(self) -> dict[str, tuple[str, list[str]]]:
-        """Each election and each "tally/tally", as a numerator and its denominator's terms."""
+        """Map each election and "tally/tally" to its numerator and its denominator's terms."""
         elections = {
             name: list(parties.values()) for name, parties in self.state.settings.elections.items()
         }
@@ -201,15 +218,17 @@ class Draws:
         return ratios | {name: (columns[0], columns) for name, columns in elections.items()}
 
     def party(self, election: str) -> str:
-        """The one that the election's scores speak of."""
+        """Return an election's first party, whose seats and shares its scores count."""
         return next(iter(self.state.settings.elections[election]))
 
     def share_title(self, share: str) -> str:
+        """Return the axis title for a share."""
         return (
             f"Share for {self.party(share)} in {share}" if share in self.ledger.elections else share
         )
 
     def seats_title(self, election: str) -> str:
+        """Return the axis title for the seats won in an election."""
         return f"Seats for {self.party(election)} in {election}, of {self.settings.districts}"
 
     @cached_property
@@ -217,14 +236,14 @@ class Draws:
         return connect(threads=1)  # during a run, the other cores have chains
 
     def _select(self, rows: Any, columns: str, where: str = "true", *parameters: Any) -> pa.Table:
-        """SQL expressions over one scan or Arrow table, in the order of its rows."""
+        """Evaluate SQL expressions over one scan or Arrow table, in the order of its rows."""
         with self.results.reading():
             self._connection.register("scanned", rows)
             query = f"SELECT {columns} FROM scanned WHERE {where}"
             return self._connection.sql(query, params=parameters).to_arrow_table()
 
     def _share_sql(self, share: str) -> str:
-        shares_of([self], [share])
+        shares_of([self], [share])  # refuses an unknown share
         part, whole = self.shares()[share]
         return f"{identifier(part)} / nullif({' + '.join(map(identifier, whole))}, 0)"
 
@@ -233,23 +252,26 @@ class Draws:
         # A step's rows come in the ledger's order of elections.
         wanted = {each.election for each in scores}
         elections = [each for each in (None, *self.ledger.elections) if each in wanted]
-        some = table == "outcomes" and len(elections) < len(self.ledger.elections)
+        where, parameters = "true", []
+        if table == "outcomes" and len(elections) < len(self.ledger.elections):
+            where, parameters = "list_contains(?, election)", [elections]
         rows = self._select(
             self.views.scan(self.record, table, every),
             ", ".join(f"{identifier(name)}::DOUBLE AS {identifier(name)}" for name in names),
-            *(("list_contains(?, election)", elections) if some else ()),
+            where,
+            *parameters,
         )
         columns = {name: rows[name].to_numpy().reshape(-1, len(elections)) for name in names}
         return {each: columns[each.score][:, elections.index(each.election)] for each in scores}
 
-    def _present(self, columns: dict[Score, Array], every: int) -> Iterator[Series]:
+    def _defined_series(self, columns: dict[Score, Array], every: int) -> Iterator[Series]:
         for score, values in columns.items():
             if not np.isnan(values).all():
                 yield Series(score, every, self.split(values, every))
 
 
 def shares_of(ensembles: Sequence[Draws], shares: Sequence[str]) -> list[list[str]]:
-    """For each ensemble, the shares that its state has. Some state must have each."""
+    """List for each ensemble the `shares` that its state has. Refuse one that none has."""
     known = [draws.shares() for draws in ensembles]
     for share in shares:
         if not any(share in each for each in known):
@@ -261,7 +283,12 @@ def shares_of(ensembles: Sequence[Draws], shares: Sequence[str]) -> list[list[st
 
 
 def quantiles(values: Array) -> Array:
-    """QUANTILES, as values that some plan has, so that seats stay whole."""
+    """Return the QUANTILES of the values. Each is one of the values, so seats stay whole."""
     if not len(values):
         return np.full(len(QUANTILES), np.nan)
     return np.quantile(values, list(QUANTILES.values()), method="inverted_cdf")
+
+
+def quantiles_by_rank(shares: Array) -> Array:
+    """Return the QUANTILES of ranked shares, given as [plan, rank], as [quantile, rank]."""
+    return np.transpose([quantiles(each[~np.isnan(each)]) for each in shares.T])

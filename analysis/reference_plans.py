@@ -1,4 +1,4 @@
-"""A plan to set beside the ensembles: one that the study names, or an assignment file."""
+"""Finds and scores reference plans: named plans or assignment files to compare with ensembles."""
 
 import logging
 import os
@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from manymaps.analysis.draws import Draws, Score
+from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.rescoring import Rescorer
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.store.records import StateRecord, refuse_stale_scores
 from manymaps.store.scan import Array, shard_plans
 
 if TYPE_CHECKING:
-    from manymaps.analysis.results import Results
     from manymaps.geography.plans import NamedPlan
     from manymaps.geography.state import State
 
@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 PlanSource = str | os.PathLike[str]
 
 
-class Subject(NamedTuple):
+class ReferencePlan(NamedTuple):
+    """A plan to compare with ensembles, such as the enacted plan, together with its scores."""
+
     name: str
     state: str
     assignment: Array  # by unit: its district, from 0
@@ -37,19 +39,24 @@ class Subject(NamedTuple):
 
     @property
     def districts(self) -> int:
+        """The number of its districts."""
         return len(self.tables["districts"])
 
     @property
     def labels(self) -> list[str]:
-        """What the user calls each district."""
+        """The user's label for each district."""
         return self.tables["districts"]["label"].to_pylist()
 
     def district_of(self, units: Array) -> int | None:
-        """The district that is made of exactly the units in this mask, if there is one."""
+        """Return the district that is made of exactly the units in this mask, if any is."""
         district = int(self.assignment[units.argmax()])
         return district if np.array_equal(self.assignment == district, units) else None
 
     def fits(self, draws: Draws) -> bool:
+        """Say whether the plan has the ensemble's state and number of districts.
+
+        If it has, this refuses an ensemble whose scores are out of date.
+        """
         if (self.state, self.districts) != (draws.settings.state, draws.settings.districts):
             return False
         refuse_stale_scores(draws.state, draws.name, draws.ledger)
@@ -58,10 +65,11 @@ class Subject(NamedTuple):
         return True
 
     def ranked(self, draws: Draws, share: str) -> Array:
+        """Return the plan's district shares, from the lowest to the highest."""
         return draws.rank(self.tables["districts"], share)[0]
 
     def value(self, score: Score) -> float:
-        """NaN where the plan has none."""
+        """Return the plan's value of a score, or NaN if it has none."""
         table = self.tables.get("plans" if score.election is None else "outcomes")
         for row in table.to_pylist() if table else ():
             if row.get("election") == score.election and row.get(score.score) is not None:
@@ -69,25 +77,34 @@ class Subject(NamedTuple):
         return np.nan
 
 
-Plans = PlanSource | Sequence[PlanSource | Subject]
+Plans = PlanSource | Sequence[PlanSource | ReferencePlan]
 
 
 def partition_key(assignment: Array) -> bytes:
-    """A digest that two plans share just when they have the same districts, however numbered."""
+    """Return a digest that two plans share just when they have the same districts.
+
+    How the districts are numbered does not matter.
+    """
     return sha256(pd.factorize(assignment)[0].tobytes()).digest()
 
 
-def find_plans(results: "Results", plans: Plans, state: str | None = None) -> list[Subject]:
-    """Read and score the plans. `state` settles whose a file is, where its ids fit several."""
-    return [
-        subject
-        for plan in ([plans] if isinstance(plans, str | os.PathLike) else plans)
-        for subject in ([plan] if isinstance(plan, Subject) else _find_plan(results, plan, state))
-    ]
+def find_plans(
+    results: ResultsReader, plans: Plans, state: str | None = None
+) -> list[ReferencePlan]:
+    """Read and score plans, given by name or as files.
+
+    `state` says which state a file belongs to, if its ids fit several.
+    """
+    if isinstance(plans, str | os.PathLike):
+        plans = [plans]
+    found = []
+    for plan in plans:
+        found += [plan] if isinstance(plan, ReferencePlan) else _find_plan(results, plan, state)
+    return found
 
 
-def _find_plan(results: "Results", plan: PlanSource, chosen: str | None) -> list[Subject]:
-    """The plan in each state that has it. A name in the study comes before a file of that name."""
+def _find_plan(results: ResultsReader, plan: PlanSource, chosen: str | None) -> list[ReferencePlan]:
+    """Find the plan in each state that has it. A name in the study comes before a file."""
     states = results.manifest.states
     if isinstance(plan, str) and (having := [s for s in states if plan in states[s].plans]):
         return [named_plan(results, state, plan) for state in having]
@@ -99,12 +116,12 @@ def _find_plan(results: "Results", plan: PlanSource, chosen: str | None) -> list
         )
     found = _read_in_each_state(results, path)
     if chosen in found:
-        return [_scored(results, chosen, path, *found[chosen])]
-    subjects = [_scored(results, state, path, *read) for state, read in found.items()]
-    return subjects if chosen else _in_its_own_state(subjects, states)
+        return [_score_file(results, chosen, path, *found[chosen])]
+    references = [_score_file(results, state, path, *read) for state, read in found.items()]
+    return references if chosen else _in_its_own_state(references, states)
 
 
-def _read_in_each_state(results: "Results", path: Path) -> "dict[str, tuple[State, NamedPlan]]":
+def _read_in_each_state(results: ResultsReader, path: Path) -> "dict[str, tuple[State, NamedPlan]]":
     from manymaps.geography.readers.plan_files import read_plan
 
     states = results.manifest.states
@@ -120,55 +137,63 @@ def _read_in_each_state(results: "Results", path: Path) -> "dict[str, tuple[Stat
     return found
 
 
-def _in_its_own_state(subjects: list[Subject], states: dict[str, StateRecord]) -> list[Subject]:
-    """Ids such as row numbers fit any state of the same size, so they do not say whose a plan is.
+def _in_its_own_state(
+    references: list[ReferencePlan], states: dict[str, StateRecord]
+) -> list[ReferencePlan]:
+    """Keep the readings of a plan file in the state that it was drawn for.
 
-    Under another state's ids a plan falls to pieces. States read from one file are one map.
+    Ids such as row numbers fit any state of the same size, but under another state's ids a plan
+    falls to pieces. States that are read from one file count as one map.
     """
 
-    def source(subject: Subject) -> object:
-        settings, inputs = states[subject.state].settings, states[subject.state].inputs
+    def source(reference: ReferencePlan) -> object:
+        settings, inputs = states[reference.state].settings, states[reference.state].inputs
         file = inputs.get(Path(settings.file).as_posix(), settings.file)
         return file, settings.layer, settings.id
 
-    whole = {source(each) for each in subjects if not each.faults}
-    sources = whole or {source(each) for each in subjects}
-    name, names = subjects[0].name, listing([f'"{each.state}"' for each in subjects], 10)
+    whole = {source(each) for each in references if not each.faults}
+    sources = whole or {source(each) for each in references}
+    name, names = references[0].name, listing([f'"{each.state}"' for each in references], 10)
     if len(sources) > 1:
         raise InputError(
             f"the ids in {name} fit the states {names}, and nothing says which it was drawn for.",
             "Choose with --state or --ensemble.",
         )
-    own = [each for each in subjects if source(each) in sources]
-    if len(own) < len(subjects):
+    own = [each for each in references if source(each) in sources]
+    if len(own) < len(references):
         log.warning(
             'The ids in %s fit the states %s. It is taken as a plan of "%s", since elsewhere its'
             " districts are in pieces. --state chooses another.",
-            *(name, names, own[0].state),
+            name,
+            names,
+            own[0].state,
         )
     return own
 
 
-def start_plan(draws: Draws, name: str) -> Subject | None:
-    """A named start of the ensemble. It is None if "random", or if it has left the study."""
+def start_plan(draws: Draws, name: str) -> ReferencePlan | None:
+    """Read a start plan of the ensemble. It is None if "random", or if it has left the study."""
     if name == "random" or name not in draws.state.plans:
         return None
     return named_plan(draws.results, draws.settings.state, name)
 
 
-def named_plan(results: "Results", state: str, name: str) -> Subject:
+def named_plan(results: ResultsReader, state: str, name: str) -> ReferencePlan:
+    """Read a plan that the study names, with its stored scores."""
     settings, plans = results.manifest.states[state].settings, results.manifest.states[state].plans
     folder = results.out / plans[name].folder
-    names = ["plans", "districts"] + ["outcomes"] * bool(settings.elections)
+    names = ["plans", "districts"]
+    if settings.elections:
+        names.append("outcomes")
     tables = {table: folder.read_table(f"{table}.parquet") for table in names}
     assignment = shard_plans(folder, "assignments.parquet")(np.array([1]))[0] - 1
-    return Subject(name, state, assignment, tables, plans[name].faults)
+    return ReferencePlan(name, state, assignment, tables, plans[name].faults)
 
 
-def _scored(
-    results: "Results", name: str, path: Path, state: "State", plan: "NamedPlan"
-) -> Subject:
-    """Scored by the code that scores sampled plans, so that equal plans have equal scores."""
+def _score_file(
+    results: ResultsReader, name: str, path: Path, state: "State", plan: "NamedPlan"
+) -> ReferencePlan:
+    """Score a plan file as sampled plans are scored, so that equal plans have equal scores."""
     from manymaps.geography.plans import pieces_fault
     from manymaps.scoring.scorer import make_scorer
 
@@ -176,4 +201,4 @@ def _scored(
     scorer = make_scorer(state, hulls=any(settings.scores for settings in own))
     faults, digest = pieces_fault(plan, state.graph), sha256(path.read_bytes()).hexdigest()
     tables = scorer.score_plan(plan)
-    return Subject(path.name, name, plan.assignment, tables, faults, digest, Rescorer(scorer))
+    return ReferencePlan(path.name, name, plan.assignment, tables, faults, digest, Rescorer(scorer))

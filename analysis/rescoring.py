@@ -1,4 +1,4 @@
-"""A check that today's code gives an ensemble's plans the scores that are stored for them."""
+"""Checks that today's code gives an ensemble's plans the scores that are stored for them."""
 
 import math
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ ROUNDING = 1e-9  # machines may differ in a score's last digits
 
 
 class Rescorer:
-    """Scores a few stored plans again, with the scorer that scored a plan file.
+    """A check that scores a few stored plans again, with the scorer that scored a plan file.
 
     It goes by the values, because most changes to the definitions leave the old scores right.
     """
@@ -26,6 +26,7 @@ class Rescorer:
         self._checked: set[tuple[str, str]] = set()
 
     def refuse_other_definitions(self, draws: Draws) -> None:
+        """Raise `StoreError` if the last plans of the first chains now get other scores."""
         if (key := (draws.record.folder, draws.ledger.scores)) in self._checked:
             return
         for chain, step in zip(draws.chains[:CHAINS], draws.steps, strict=False):

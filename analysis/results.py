@@ -1,4 +1,4 @@
-"""`Results`: the way in to everything that OUT holds."""
+"""Defines `Results`, which queries, diagnoses, compares and exports a study's ensembles."""
 
 import logging
 import os
@@ -12,48 +12,44 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 import pandas as pd
 
-from manymaps.errors import InputError, StoreError, suggestion
+from manymaps.analysis.reader import ResultsReader
+from manymaps.errors import InputError
 from manymaps.scoring.engine import connect
 from manymaps.scoring.views import Views
-from manymaps.store.backends.locate import folder_at
-from manymaps.store.records import Manifest, read_manifest
 
 if TYPE_CHECKING:
-    from manymaps.analysis.diagnostics.convergence import Diagnosis, Screening, Verdict
+    from arviz import InferenceData
+    from geopandas import GeoDataFrame
+
+    from manymaps.analysis.diagnostics.convergence import Diagnosis, Verdict
     from manymaps.analysis.reference_plans import Plans, PlanSource
-    from manymaps.geography.state import State
+
+# The methods import their analyses when called, so that a query loads no slow library.
 
 log = logging.getLogger(__name__)
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-class Results:
-    """The ensembles in OUT. Each call sees what has been committed by then, even during a run."""
+class Results(ResultsReader):
+    """The stored ensembles of a study, as `manymaps.run` and `manymaps.open` return them.
 
-    def __init__(self, out: str | os.PathLike[str]) -> None:
-        self.out = folder_at(out)
-        self.screenings: dict[str, tuple[object, Screening]] = {}  # see `convergence.screen`
-        self.views()
+    Each call sees the plans that have been committed by then, so it works during a run too.
 
-    def __repr__(self) -> str:
-        return (
-            f"<Results in {self.out}: {', '.join(each.name for each in self.manifest.ensembles)}>"
-        )
-
-    @property
-    def manifest(self) -> Manifest:
-        """Settings, input hashes, repairs and library versions."""
-        if (manifest := read_manifest(self.out)) is None:
-            raise InputError(
-                f"{self.out} holds no results.", "Give the folder that `manymaps run` had as --out."
-            )
-        return manifest
-
-    def views(self) -> Views:
-        return Views(self.out, self.manifest)
+    Args:
+        out: The study's output folder, OUT: a local path or an `s3://` address.
+    """
 
     def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
-        """Run a query over the views. `parameters` fill its `?` or `$name` marks."""
+        """Run a SQL query over the views, such as `plans`, `districts` and `outcomes`.
+
+        Args:
+            query: One SQL query, in DuckDB's dialect.
+            parameters: Values for the query's `?` marks as a list, or for its `$name` marks as a
+                dictionary.
+
+        Returns:
+            The query's rows.
+        """
         with self.relation(query, parameters) as rows:
             return rows.df()
 
@@ -61,7 +57,15 @@ class Results:
     def relation(
         self, query: str, parameters: Parameters = None
     ) -> Iterator[duckdb.DuckDBPyRelation]:
-        """The query as a DuckDB relation, for results to stream rather than to hold."""
+        """Open a SQL query as a DuckDB relation, to stream rows that would not fit in memory.
+
+        Use it in a `with` block. The relation is closed when the block ends.
+
+        Args:
+            query: One SQL query, in DuckDB's dialect.
+            parameters: Values for the query's `?` marks as a list, or for its `$name` marks as a
+                dictionary.
+        """
         views = self.views()
         words = set(re.findall(r"\w+", query.lower()))
         try:
@@ -71,25 +75,16 @@ class Results:
                     raise InputError("the SQL is not a query, so it has no rows to give.")
                 yield rows
         except (duckdb.ProgrammingError, duckdb.DataError, duckdb.IOException) as error:
-            hint = f"The views are {', '.join(views.makers)}."
-            raise InputError(
-                str(error), hint * isinstance(error, duckdb.CatalogException)
-            ) from error
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Turns a failed read, which comes through DuckDB and Arrow as text, into a StoreError."""
-        try:
-            yield
-        except (duckdb.Error, OSError) as error:
-            if damage := re.search(
-                r"[^\n]*\.parquet (is missing\.|cannot be read[^\n]*)", str(error)
-            ):
-                raise StoreError(damage[0][max(damage[0].find(str(self.out)), 0) :]) from error
-            raise
+            lines = [str(error)]
+            if isinstance(error, duckdb.CatalogException):
+                lines.append(f"The views are {', '.join(views.makers)}.")
+            raise InputError(*lines) from error
 
     def connection(self) -> duckdb.DuckDBPyConnection:
-        """A new DuckDB connection with every view, as OUT stands now. Use one for each thread."""
+        """Return a new DuckDB connection that has every view, over the plans stored so far.
+
+        Use one connection for each thread.
+        """
         return self._connect(self.views(), set())
 
     def _connect(self, views: Views, wanted: set[str]) -> duckdb.DuckDBPyConnection:
@@ -100,31 +95,19 @@ class Results:
             views.create(connection, view)
         return connection
 
-    def state(self, name: str) -> "State":
-        """A state's graph, elections and named plans, as the chains saw them."""
-        from manymaps.store.states import read_state
-
-        states = self.manifest.states
-        if name not in states:
-            raise InputError(f'there is no state "{name}".', suggestion(name, states))
-        return read_state(self.out, states[name])
-
-    def names(self, ensemble: str | None = None, state: str | None = None) -> list[str]:
-        """Every ensemble's name, or just the one given, or those of one state."""
-        manifest = self.manifest
-        records = manifest.ensembles if ensemble is None else [manifest.ensemble(ensemble)]
-        names = [record.name for record in records if state in (None, record.settings.state)]
-        if state is not None and not names:
-            which = "no ensemble" if ensemble is None else f'no ensemble "{ensemble}"'
-            states = dict.fromkeys(record.settings.state for record in records)
-            raise InputError(f'there is {which} of state "{state}".', suggestion(state, states))
-        return names
-
     def diagnose(self, ensemble: str | None = None, shares: Sequence[str] = ()) -> pd.DataFrame:
-        """R-hat, effective sample sizes and more: a row for each ensemble and score.
+        """Measure how well the chains agree on each score.
 
-        Each election's ranked shares are among the scores. `shares` adds those of ratios of
-        tallies, such as "black/vap".
+        Args:
+            ensemble: The name of one ensemble. By default, all of them.
+            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
+                besides each election's share of the vote.
+
+        Returns:
+            A row for each ensemble and score, and for each rank of each share. It has the score's
+                R-hat (`rhat`), effective sample sizes (`ess_bulk`, `ess_tail`), Monte Carlo
+                standard error (`mcse`), mean, quantiles and autocorrelations, and whether it has
+                `converged`.
         """
         from manymaps.analysis.diagnostics.convergence import table
 
@@ -133,7 +116,17 @@ class Results:
     def diagnoses(
         self, ensemble: str | None = None, shares: Sequence[str] = ()
     ) -> "list[Diagnosis]":
-        """For each ensemble, the rows of `diagnose`, its verdict, and each chain's movement."""
+        """Diagnose each ensemble, with its verdict and with what each chain never moved.
+
+        Args:
+            ensemble: The name of one ensemble. By default, all of them.
+            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
+                besides each election's share of the vote.
+
+        Returns:
+            A `Diagnosis` for each ensemble. Its `rows` are those of `diagnose`, its `verdict` is
+                that of `verdict`, and its `warnings()` name the units that a chain never moved.
+        """
         from manymaps.analysis.diagnostics.convergence import diagnose
         from manymaps.analysis.draws import Draws, shares_of
 
@@ -141,7 +134,15 @@ class Results:
         return list(map(diagnose, every_draws, shares_of(every_draws, shares)))
 
     def verdict(self, ensemble: str) -> "Verdict":
-        """Whether the ensemble has converged, and if not, about how many more steps it needs."""
+        """Say whether an ensemble has converged, at a small part of the cost of `diagnose`.
+
+        Args:
+            ensemble: The name of an ensemble.
+
+        Returns:
+            A `Verdict`, which prints as a sentence. It has `converged`, the `reason`, and
+                `more_steps`: about how many more each chain needs, or None if more would not help.
+        """
         from manymaps.analysis.diagnostics.convergence import verdict
 
         return verdict(self, ensemble)
@@ -149,9 +150,21 @@ class Results:
     def compare(
         self, plan: "PlanSource", ensemble: str | None = None, state: str | None = None
     ) -> pd.DataFrame:
-        """Where a named plan or an assignment file stands: a row for each ensemble and score.
+        """Find where a plan stands among the sampled plans, score by score.
 
-        `ensemble` or `state` narrows the ensembles, and says whose a file is if its ids fit several.
+        Any rule of an ensemble that the plan breaks is logged as a warning.
+
+        Args:
+            plan: A plan's name in the study, or the path of an assignment file.
+            ensemble: The name of one ensemble. By default, all those of the plan's state.
+            state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
+                fit several states.
+
+        Returns:
+            A row for each ensemble and score. It has the plan's `value`, the shares of sampled
+                plans that are `below`, `equal` and `above`, their Monte Carlo errors, the
+                ensemble's `median` and central 95% range (`low`, `high`), and the `finding` as a
+                sentence.
         """
         from manymaps.analysis.comparison.by_score import compare, table
 
@@ -167,8 +180,81 @@ class Results:
         shares: Sequence[str] = (),
         state: str | None = None,
     ) -> str:
-        """Write OUT/report.html and return its path. It shows `plans`, or else all named plans."""
+        """Write OUT/report.html, one file with the findings, figures, convergence and methods.
+
+        Args:
+            plans: The plans to compare, each a name from the study or the path of an assignment
+                file. By default, every named plan.
+            ensemble: The name of one ensemble. By default, all of them.
+            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
+                besides each election's share of the vote.
+            state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
+                fit several states.
+
+        Returns:
+            The report's path.
+        """
         from manymaps.analysis.report.page import REPORT, render
 
         self.out.write(REPORT, render(self, plans, ensemble, shares, state).encode())
         return f"{self.out}/{REPORT}"
+
+    def to_arviz(
+        self, ensemble: str, shares: Sequence[str] = (), every: int = 1
+    ) -> "InferenceData":
+        """Return an ensemble's scores as ArviZ `InferenceData`.
+
+        This needs ArviZ, which `pip install "arviz<1"` installs. Chains of unequal length are cut
+        to the shortest, as they are for R-hat in `diagnose`.
+
+        Args:
+            ensemble: The name of an ensemble.
+            shares: Elections, or ratios of two tallies such as `"black/vap"`, by which to rank each
+                plan's districts. They give the variable `ranked_share`, with the further dimensions
+                `share` and `rank`. Rank 1 is the lowest share.
+            every: Keeps only the steps that are multiples of this, to save memory.
+
+        Returns:
+            Data whose `posterior` group has a variable for each score, by `chain` and `draw`. A
+                draw's coordinate is its step. Partisan scores also have the dimension `election`. A
+                value is NaN where a plan lacks the score, and a score that no plan has is left out.
+        """
+        from manymaps.analysis.draws import Draws
+        from manymaps.analysis.inference_data import inference_data
+
+        return inference_data(Draws.with_plans(self, ensemble), shares, every)
+
+    def geodataframe(
+        self,
+        ensemble: str | None = None,
+        chain: int | None = None,
+        step: int | None = None,
+        *,
+        plan: str | None = None,
+        state: str | None = None,
+        dissolve: bool = False,
+    ) -> "GeoDataFrame":
+        """Return one plan as a GeoDataFrame of its units, or of its districts.
+
+        Choose a sampled plan as in `geodataframe("congress", 0, 500)`, or a named plan as in
+        `geodataframe(plan="enacted")`. The state must have been given as polygons.
+
+        Args:
+            ensemble: The ensemble of a sampled plan. It may be left out if there is only one.
+            chain: The chain of a sampled plan, counted from 0. By default, the first.
+            step: The step of a sampled plan, counted from 1.
+            plan: The name of a plan in the study.
+            state: The state of a named plan. It may be left out if there is only one.
+            dissolve: Whether to join each district's units into one row, and sum their counts.
+
+        Returns:
+            A row for each unit, in the order of the input, with its id (`unit`), `district`,
+                `population`, tallies and repaired polygon; or a row for each district. The
+                coordinates are in the state's equal-area projection, in metres. Districts keep a
+                named plan's labels. A sampled plan's are numbered from 1, or labelled as in its
+                start plan if the ensemble has frozen districts.
+        """
+        from manymaps.analysis.stored_plans import choose_plan, district_frame, unit_frame
+
+        graph, chosen = choose_plan(self, ensemble, chain, step, plan, state)
+        return district_frame(graph, chosen) if dissolve else unit_frame(graph, chosen)

@@ -1,4 +1,4 @@
-"""Scores and numbers in a reader's words."""
+"""Formats the names of scores, and numbers, for tables, figures and sentences."""
 
 import math
 from collections.abc import Sequence
@@ -37,6 +37,7 @@ TITLES = {
 
 
 def title(score: str, election: str | None = None, rank: int | None = None) -> str:
+    """Return a score's name for readers, such as "Efficiency gap (GOV12)"."""
     if rank is not None:
         return f"Share at rank {rank} ({election or score})"
     words = TITLES.get(score, score.replace("_", " ").capitalize())
@@ -44,23 +45,24 @@ def title(score: str, election: str | None = None, rank: int | None = None) -> s
 
 
 def number(value: float | None, figures: int = 4) -> str:
+    """Format a number to so many significant figures, or in full if it is large."""
     if value is None or math.isnan(value):
         return "–"
     return f"{value:,.0f}" if abs(value) >= 10 ** (figures - 1) else f"{value:.{figures}g}"
 
 
 def size(ess: float) -> str:
-    """Rounded down, so that a sample size that fails never reads as the limit."""
+    """Format an effective sample size, rounded down so that a failure never reads as the limit."""
     return "undefined" if math.isnan(ess) else f"{math.floor(ess):,}"
 
 
 def rhat(value: float) -> str:
-    """Rounded up, for the same reason."""
+    """Format an R-hat, rounded up so that a failure never reads as the limit."""
     return "undefined" if math.isnan(value) else f"{np.ceil(value * 1000) / 1000:.3f}"
 
 
 def percent(share: float | None) -> str:
-    """Only none is 0%, and only all is 100%."""
+    """Format a share as a percentage. Only 0 reads as 0%, and only 1 as 100%."""
     if share is None or math.isnan(share):
         return "–"
     if share in (0, 1):
@@ -70,10 +72,11 @@ def percent(share: float | None) -> str:
 
 
 def share_with_error(share: float, error: float) -> str:
+    """Format a share as a percentage, with its standard error if it has one."""
     return percent(share) if math.isnan(error) else f"{percent(share)} ± {percent(error)}"
 
 
 def subsample(steps: Sequence[int], every: int) -> str:
-    """The label for every `every`-th plan of chains with so many steps."""
+    """Describe the sample that takes every `every`-th plan of chains with so many steps."""
     plans = counted(sum(each // every for each in steps), "plan")
     return plans if every == 1 else f"an even subsample of {plans} (1 in {every:,})"

@@ -1,4 +1,5 @@
 import json
+import sys
 import warnings
 
 import networkx as nx
@@ -96,6 +97,44 @@ def test_recom_agrees_with_arviz(results):
 def test_nested_plans_agree_with_arviz(synthetic_file, method):
     tied, constant = assert_agrees_with_arviz(nested_study(synthetic_file), method)
     assert tied and constant
+
+
+def test_arviz_finds_the_same_rhat_in_the_exported_draws(results):
+    data = results.to_arviz("short", shares=["Z", "A", "sweep", "minority/population"])
+    sizes = {"chain": 3, "draw": 150, "election": 3, "share": 4, "rank": 4}
+    assert isinstance(data, arviz.InferenceData) and dict(data.posterior.sizes) == sizes
+    with np.errstate(all="ignore"):
+        rhat = arviz.rhat(data)
+    compared = set()
+    for row in records(results.diagnose("short", ["minority/population"])):
+        name, where = row["score"], {"election": row["election"]} if row["election"] else {}
+        if row["rank"]:
+            name, where = "ranked_share", {"share": row["election"] or name, "rank": row["rank"]}
+        values = data.posterior[name].sel(where)
+        assert float(values.mean()) == pytest.approx(row["mean"])
+        if row["rhat"] is not None and not values.isnull().any():
+            assert float(rhat[name].sel(where)) == pytest.approx(row["rhat"], abs=1e-6), row
+            compared.add(name)
+    assert {"cut_edges", "reock", "efficiency_gap", "ranked_share"} <= compared
+
+
+def test_exported_draws_are_numbered_by_their_steps(results):
+    assert "ranked_share" not in results.to_arviz("short").posterior
+    posterior = results.to_arviz("long", ["A"], every=700).posterior
+    assert posterior["draw"].values.tolist() == list(range(700, 12_001, 700))
+    gaps = by_chain(results, "long", "efficiency_gap", "A", every=700)
+    assert np.array_equal(posterior["efficiency_gap"].sel(election="A"), gaps)
+    ranked = by_chain(results, "long", "ranked_share", "A", 2, every=700)
+    assert np.array_equal(posterior["ranked_share"].sel(share="A", rank=2), ranked)
+    for every in (0, 151, 1.5):
+        with pytest.raises(manymaps.InputError, match="from 1 to 150"):
+            results.to_arviz("short", every=every)
+
+
+def test_exporting_draws_without_arviz_says_what_to_install(results, monkeypatch):
+    monkeypatch.setitem(sys.modules, "arviz", None)
+    with pytest.raises(manymaps.InputError, match=r"pip install .arviz"):
+        results.to_arviz("short")
 
 
 def test_units_that_swap_never_moved(synthetic_file):

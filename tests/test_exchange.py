@@ -123,6 +123,36 @@ def test_one_plan_as_csv_and_as_polygons(results, shuffled, tmp_path):
         export(tmp_path / "out", tmp_path / "q.csv", step=301)
 
 
+def test_a_sampled_plan_as_a_geodataframe(results, shuffled):
+    units = results.geodataframe("e", 1, 130)
+    assert units.unit.tolist() == shuffled.precinct.tolist()
+    assert units.district.tolist() == stored(results, shuffled)[429].tolist()
+    assert units.blue.tolist() == shuffled.blue.tolist()
+    assert units.contains(shuffled.to_crs(units.crs).representative_point()).all()
+    districts = results.geodataframe(chain=1, step=130, dissolve=True)
+    expected = results.sql("FROM districts WHERE chain = 1 AND step = 130 ORDER BY district")
+    assert districts.district.tolist() == expected.district.tolist()
+    assert districts.population.tolist() == expected.population.tolist()
+    assert districts.area.tolist() == pytest.approx(expected["area"].tolist())
+    with pytest.raises(InputError, match="give a step"):
+        results.geodataframe("e")
+    with pytest.raises(InputError, match="not to an ensemble"):
+        results.geodataframe(step=1, plan="enacted")
+
+
+def test_a_geodataframe_keeps_the_users_labels(study, shuffled, tmp_path):
+    shuffled["enacted"] = [f"{10 - district}B" for district in shuffled.enacted]
+    shuffled.to_parquet(tmp_path / "state.parquet")
+    study["ensembles"]["e"] |= {"start": "enacted", "rules": {"frozen": ["8B"]}, "steps": 20}
+    results = run(study, tmp_path / "out")
+    assert results.geodataframe(plan="enacted").district.tolist() == shuffled.enacted.tolist()
+    districts = results.geodataframe(plan="enacted", dissolve=True).set_index("district")
+    assert districts.blue.to_dict() == shuffled.groupby("enacted").blue.sum().to_dict()
+    sampled = results.geodataframe(step=20).district
+    assert (sampled == "8B").tolist() == (shuffled.enacted == "8B").tolist()
+    assert sampled.tolist() != shuffled.enacted.tolist()
+
+
 def test_the_graph_opens_in_gerrychain_in_the_inputs_order(results, shuffled, tmp_path):
     export(tmp_path / "out", tmp_path / "graph.json")
     nodes = json.loads((tmp_path / "graph.json").read_text())["nodes"]

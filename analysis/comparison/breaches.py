@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from manymaps.analysis.draws import Draws, Score
-from manymaps.analysis.reference_plans import Subject, start_plan
+from manymaps.analysis.reference_plans import ReferencePlan, start_plan
 from manymaps.analysis.wording import number
 from manymaps.errors import counted, listing
 from manymaps.store.records import IMPORTED
@@ -34,19 +34,19 @@ class Breach(NamedTuple):
     forced: Collection[Score] = ()  # scores on which the rule alone sets the plan apart
 
 
-def breaches(draws: Draws, plan: Subject) -> list[Breach]:
+def breaches(draws: Draws, plan: ReferencePlan) -> list[Breach]:
     checks = (_contiguity, _tolerance, _nesting, _bounds, _districts_over, _apart, _frozen)
     return [breach for check in checks for breach in check(draws, plan)]
 
 
-def _contiguity(draws: Draws, plan: Subject) -> Iterator[Breach]:
+def _contiguity(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
     """Imported plans, and those on a `base` in pieces, may be in pieces themselves."""
     base = draws.state.plans.get(draws.settings.base or "")
     if plan.faults and draws.settings.method != IMPORTED and not (base and base.faults):
         yield Breach("contiguity", plan.faults[0].rstrip("."))
 
 
-def _tolerance(draws: Draws, plan: Subject) -> Iterator[Breach]:
+def _tolerance(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
     score, tolerance = Score("max_deviation"), draws.settings.tolerance
     if tolerance is not None and (deviation := plan.value(score)) > tolerance:
         how = f"it has a district {deviation:.2%} from the ideal population"
@@ -54,7 +54,7 @@ def _tolerance(draws: Draws, plan: Subject) -> Iterator[Breach]:
         yield Breach(f"tolerance = {tolerance}", how, [score])
 
 
-def _nesting(draws: Draws, plan: Subject) -> Iterator[Breach]:
+def _nesting(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
     nest, base = draws.settings.nest, draws.settings.base
     if nest is None:
         return
@@ -67,9 +67,9 @@ def _nesting(draws: Draws, plan: Subject) -> Iterator[Breach]:
         yield Breach(rule, how)
 
 
-def _bounds(draws: Draws, plan: Subject) -> Iterator[Breach]:
+def _bounds(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
     for key, (table, column, forced) in BOUNDS.items():
-        if (bound := draws.rules.get(key)) is None:
+        if (bound := getattr(draws.settings.rules, key)) is None:
             continue
         value = plan.tables[table][column].to_numpy().min()
         if not (value <= bound if key.startswith("max") else value >= bound):
@@ -77,33 +77,33 @@ def _bounds(draws: Draws, plan: Subject) -> Iterator[Breach]:
             yield Breach(f"{key} = {bound}", how, [Score(each) for each in forced])
 
 
-def _districts_over(draws: Draws, plan: Subject) -> Iterator[Breach]:
+def _districts_over(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
     districts = plan.tables["districts"].to_pandas()
     elections = draws.state.settings.elections
-    for each in draws.rules.get("districts_over", ()):
-        tally, of, over = each["tally"], each["of"], each.get("over", 0.5)
-        rule = f"districts_over: {each['at_least']} with {tally} / {of} > {over}"
+    for each in draws.settings.rules.districts_over:
+        tally, of, over = each.tally, each.of, each.over
+        rule = f"districts_over: {each.at_least} with {tally} / {of} > {over}"
         if not {tally, of} <= set(districts):
             yield Breach(rule, "it cannot be checked, since a tally has left the study")
             continue
         count = int(((districts[tally] / districts[of] > over) & (districts[of] != 0)).sum())
-        if count < each["at_least"]:
+        if count < each.at_least:
             seats = [
                 Score("seats", name) for name in elections if tally in elections[name].values()
             ]
             yield Breach(rule, f"it has {count}", seats)
 
 
-def _apart(draws: Draws, plan: Subject) -> Iterator[Breach]:
-    for units in draws.rules.get("apart", ()):
+def _apart(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
+    for units in draws.settings.rules.apart:
         ids = draws.views.unit_ids(plan.state).to_pylist()
         districts = pd.Series(plan.assignment, ids)[units]
         if len(together := districts[districts.duplicated(keep=False)]):
             yield Breach(f"apart: {listing(units)}", f"it does not part {listing(together.index)}")
 
 
-def _frozen(draws: Draws, plan: Subject) -> Iterator[Breach]:
-    if not (labels := draws.rules.get("frozen")):
+def _frozen(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
+    if not (labels := draws.settings.rules.frozen):
         return
     rule = f"frozen: {listing(labels)}"
     if (start := start_plan(draws, draws.frozen_start)) is None:

@@ -1,8 +1,8 @@
-"""Where a plan stands among an ensemble's, score by score."""
+"""Finds where a reference plan stands among an ensemble's plans, score by score."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,10 @@ from manymaps.analysis.comparison.breaches import Breach, breaches
 from manymaps.analysis.diagnostics import mixing
 from manymaps.analysis.diagnostics.convergence import Row, Verdict, measure, screen
 from manymaps.analysis.draws import Draws, Score, Series
-from manymaps.analysis.reference_plans import PlanSource, Subject, find_plans
+from manymaps.analysis.reader import ResultsReader
+from manymaps.analysis.reference_plans import PlanSource, ReferencePlan, find_plans
 from manymaps.analysis.wording import number, percent, size, title
 from manymaps.errors import InputError, counted
-
-if TYPE_CHECKING:
-    from manymaps.analysis.results import Results
 
 SIDES = {"below": -1, "equal": 0, "above": 1}
 COLUMNS = [
@@ -27,9 +25,9 @@ COLUMNS = [
 
 
 class Comparison(NamedTuple):
-    """One plan against one ensemble. There are no rows if they cannot be compared."""
+    """The comparison of one plan with one ensemble. It has no rows if they do not match."""
 
-    plan: Subject
+    plan: ReferencePlan
     ensemble: str
     rows: list[Row]
     verdict: Verdict | None
@@ -37,65 +35,72 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    results: "Results", plan: PlanSource, ensemble: str | None = None, state: str | None = None
+    results: ResultsReader, plan: PlanSource, ensemble: str | None = None, state: str | None = None
 ) -> list[Comparison]:
-    """The plan against each ensemble of its state."""
+    """Compare a plan with each ensemble of its state, and refuse a plan that matches none."""
     ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
-    subjects = find_plans(results, plan, ensembles[0].settings.state if ensemble else state)
-    found = [each for draws in ensembles for each in against(draws, subjects)]
+    references = find_plans(results, plan, ensembles[0].settings.state if ensemble else state)
+    found = [each for draws in ensembles for each in compare_with(draws, references)]
     if not any(each.rows for each in found):
         raise InputError(
-            f'no ensemble can be compared with plan "{subjects[0].name}".',
+            f'no ensemble can be compared with plan "{references[0].name}".',
             *(note for each in found for note in each.notes),
-            f'Draw one of state "{subjects[0].state}" with districts = {subjects[0].districts}.',
+            f'Draw one of state "{references[0].state}" with districts = {references[0].districts}.',
         )
     return found
 
 
-def against(
+def compare_with(
     draws: Draws,
-    subjects: Sequence[Subject],
+    references: Sequence[ReferencePlan],
     verdict: Verdict | None = None,
     measured: Sequence[Row] = (),
 ) -> list[Comparison]:
-    """Each plan of the ensemble's state against it. A diagnosis can supply the last two."""
-    subjects = [each for each in subjects if each.state == draws.settings.state]
-    fitting = {i: each for i, each in enumerate(subjects) if each.fits(draws) and draws.plans}
+    """Compare one ensemble with each of the plans that are of its state.
+
+    Passing a diagnosis's `verdict` and rows, as `measured`, saves computing them again.
+    """
+    references = [each for each in references if each.state == draws.settings.state]
+    fitting = {i: each for i, each in enumerate(references) if each.fits(draws) and draws.plans}
     known = {Score(row["score"], row["election"], row["rank"]): row for row in measured}
     scores, standings = draws.scores(), {}
     for series in draws.series(scores if fitting else []):
         summary = known.get(series.score) or measure(series, draws.independent)
-        for i, subject in fitting.items():
-            standings[i, series.score] = _standing(series, summary, subject.value(series.score))
+        for i, reference in fitting.items():
+            standings[i, series.score] = _standing(series, summary, reference.value(series.score))
 
     comparisons = []
-    for i, subject in enumerate(subjects):
+    for i, reference in enumerate(references):
         if i not in fitting:
-            comparisons.append(Comparison(subject, draws.name, [], None, [_misfit(draws, subject)]))
+            comparisons.append(
+                Comparison(reference, draws.name, [], None, [_why_not_compared(draws, reference)])
+            )
             continue
         verdict = verdict or screen(draws).verdict
-        shared = {"ensemble": draws.name, "contiguous": not subject.faults}
+        shared = {"ensemble": draws.name, "contiguous": not reference.faults}
         shared |= {"converged": verdict.converged, "verdict": str(verdict)}
-        broken = breaches(draws, subject)
+        broken = breaches(draws, reference)
         scored = {score: standings[i, score] for score in scores if (i, score) in standings}
-        rows = [shared | row | _reading(row, broken) for row in scored.values() if row]
-        notes = _notes(draws, subject, broken) + [
-            f'Plan "{subject.name}" has no {score}.' for score, row in scored.items() if not row
+        rows = [shared | row | _finding(row, broken) for row in scored.values() if row]
+        notes = _notes(draws, reference, broken) + [
+            f'Plan "{reference.name}" has no {score}.' for score, row in scored.items() if not row
         ]
-        comparisons.append(Comparison(subject, draws.name, rows, verdict, notes))
+        comparisons.append(Comparison(reference, draws.name, rows, verdict, notes))
     return comparisons
 
 
 def table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """Return the rows of the comparisons as one DataFrame."""
     return pd.DataFrame([row for each in comparisons for row in each.rows], columns=COLUMNS)
 
 
 def beyond_all(row: Row) -> bool:
+    """Say whether the plan's score is above, or below, that of every sampled plan."""
     return 1 in (row["below"], row["above"])
 
 
 def _standing(series: Series, summary: Row, value: float) -> Row:
-    """Shares of the plans that have the score, each with its error. `mcse` is the largest error."""
+    """Find the shares of sampled plans below, at and above a value, each with its error."""
     if math.isnan(value):
         return {}
     sides, side = np.sign(series.defined() - value), np.sign(series.matrix() - value)
@@ -115,8 +120,8 @@ def _standing(series: Series, summary: Row, value: float) -> Row:
     }
 
 
-def _reading(row: Row, broken: list[Breach]) -> Row:
-    """The row's finding, which rests on no rule that the plan breaks, and those rules."""
+def _finding(row: Row, broken: list[Breach]) -> Row:
+    """Word a row's finding, so that it rests on no rule that the plan breaks."""
     rules = "; ".join(each.rule for each in broken)
     score = Score(row["score"], row["election"])
     forcing = "; ".join(each.rule for each in broken if score in each.forced)
@@ -153,19 +158,19 @@ def _ranking(row: Row) -> str:
     return f"Of {plans}, {parts['below']}, {parts['equal']} and {parts['above']}."
 
 
-def _misfit(draws: Draws, subject: Subject) -> str:
-    why = f"{draws.settings.districts} districts, and the plan has {subject.districts}"
+def _why_not_compared(draws: Draws, reference: ReferencePlan) -> str:
+    why = f"{draws.settings.districts} districts, and the plan has {reference.districts}"
     return (
-        f'Ensemble "{draws.name}" is not compared with plan "{subject.name}": it has'
-        f" {'no plans yet' if subject.fits(draws) else why}."
+        f'Ensemble "{draws.name}" is not compared with plan "{reference.name}": it has'
+        f" {'no plans yet' if reference.fits(draws) else why}."
     )
 
 
-def _notes(draws: Draws, subject: Subject, broken: list[Breach]) -> list[str]:
+def _notes(draws: Draws, reference: ReferencePlan, broken: list[Breach]) -> list[str]:
     notes = [
-        f'Plan "{subject.name}" breaks a rule of ensemble "{draws.name}" ({each.rule}): {each.how}.'
+        f'Plan "{reference.name}" breaks a rule of ensemble "{draws.name}" ({each.rule}): {each.how}.'
         for each in broken
     ]
-    if subject.faults:
-        notes.append(f'Plan "{subject.name}" is not contiguous: {" ".join(subject.faults)}')
+    if reference.faults:
+        notes.append(f'Plan "{reference.name}" is not contiguous: {" ".join(reference.faults)}')
     return notes

@@ -1,22 +1,21 @@
-"""Whether an ensemble's chains have converged, score by score and as a whole."""
+"""Judges whether an ensemble's chains have converged, score by score and as a whole."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from manymaps.analysis.diagnostics import mixing
 from manymaps.analysis.diagnostics.movement import Movement, movement, repeat_rate
-from manymaps.analysis.diagnostics.origins import Evidence, evidence
+from manymaps.analysis.diagnostics.origins import Origins, check_origins
 from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
+from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.wording import rhat, size, subsample
 from manymaps.errors import counted, listing
-
-if TYPE_CHECKING:
-    from manymaps.analysis.results import Results
 
 RULE = 2  # raise it with any change to a verdict, so that stored ones are judged again
 MOST_RHAT, LEAST_ESS = 1.01, 400
@@ -27,7 +26,7 @@ COLUMNS = [
     *("chain_distance", "first_10_distance", "first_50_distance"),
     *(f"autocorrelation_{lag}" for lag in LAGS),
 ]
-# The quick verdict's subsample, and the shortfalls between which it leaves a score in doubt.
+# The size of a screening's subsample, and the shortfalls between which it leaves a score in doubt.
 # On North Carolina's ensembles its shortfalls were 0.77 to 1.19 times those of the whole chains.
 SCREEN_PLANS, SCREEN_STEPS = 8000, 250
 DOUBT = (0.6, 1.6)
@@ -36,6 +35,8 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Verdict:
+    """The judgement of whether an ensemble has converged, which prints as a sentence."""
+
     ensemble: str
     converged: bool
     more_steps: int | None  # stored steps for each chain; None where more would not help
@@ -51,15 +52,18 @@ class Verdict:
 
 
 class Diagnosis(NamedTuple):
+    """An ensemble's diagnostics: a row for each score, the verdict, and each chain's movement."""
+
     rows: list[Row]
     verdict: Verdict
     chains: list[Movement]
 
     def warnings(self) -> list[str]:
+        """Return a sentence for each chain that never moved some of the units."""
         return [text for chain in self.chains if (text := chain.warning())]
 
     def notes(self) -> list[str]:
-        """What the rows were computed from, then the warnings."""
+        """Return sentences on the repeated plans and any subsample, and then the warnings."""
         notes = []
         if not math.isnan(rate := repeat_rate(self.chains)):
             notes.append(f"{rate:.2%} of steps repeat the plan before.")
@@ -71,7 +75,7 @@ class Diagnosis(NamedTuple):
 
 
 class Screening(NamedTuple):
-    """What an even subsample shows. It is small, and is kept until the ensemble changes."""
+    """A quick diagnosis of an ensemble, from every `every`-th step of its chains."""
 
     rows: dict[Score, Row]
     verdict: Verdict
@@ -79,35 +83,47 @@ class Screening(NamedTuple):
     series: dict[Score, Series]  # of cut edges and seats
 
 
+# For each open reader and ensemble: what had been stored at its last screening, and that screening.
+_SCREENINGS: WeakKeyDictionary[ResultsReader, dict[str, tuple[object, Screening]]] = (
+    WeakKeyDictionary()
+)
+
+
 def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
-    """Every score over every step, and ranked shares over a subsample of long chains."""
+    """Diagnose an ensemble on every step. The ranked shares of long chains are subsampled."""
     scores, chains = draws.scores() + draws.ranks(shares), movement(draws)
     frozen = [each.chain for each in chains if not each.changes]
     shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
     found = {
-        each.score: shared | measure(each, draws.independent) | _checks(each)
+        each.score: shared
+        | measure(each, draws.independent)
+        | _distances_and_autocorrelations(each)
         for each in draws.series(scores)
     }
-    origin = evidence(draws)
+    origin = check_origins(draws)
     rows = {score: found[score] for score in scores if score in found}
     for row in rows.values():
-        row["converged"] = _vote(row, origin, frozen)
+        row["converged"] = _score_converged(row, origin, frozen)
     return Diagnosis(list(rows.values()), _judge(draws, rows, origin, frozen), chains)
 
 
 def table(diagnoses: Sequence[Diagnosis]) -> pd.DataFrame:
+    """Return the rows of the diagnoses as one DataFrame."""
     frame = pd.DataFrame([row for each in diagnoses for row in each.rows], columns=COLUMNS)
     return frame.astype({"rank": "Int32", "converged": "boolean"})
 
 
-def verdict(results: "Results", ensemble: str) -> Verdict:
-    """The verdict of `diagnose`, at a small part of its cost."""
+def verdict(results: ResultsReader, ensemble: str) -> Verdict:
+    """Return the verdict that `diagnose` would give, at a small part of its cost."""
     return screen(Draws(results, ensemble)).verdict
 
 
 def screen(draws: Draws) -> Screening:
-    """Judge on a subsample. Where that leaves the verdict in doubt, measure as `diagnose` does."""
-    kept, ledger = draws.results.screenings, draws.ledger
+    """Judge an ensemble on a subsample, and measure in full any score that is left in doubt.
+
+    The answer is cached until the ensemble changes.
+    """
+    kept, ledger = _SCREENINGS.setdefault(draws.results, {}), draws.ledger
     stamp = draws.record, draws.state.folder, ledger.scores, ledger.steps(), ledger.error
     if draws.name not in kept or kept[draws.name][0] != stamp:
         kept[draws.name] = stamp, _screen(draws)
@@ -116,7 +132,7 @@ def screen(draws: Draws) -> Screening:
 
 def _screen(draws: Draws) -> Screening:
     steps = max(SCREEN_STEPS, SCREEN_PLANS // max(1, len(draws.steps)))
-    every = max(1, -(-min(draws.steps, default=0) // steps))
+    every = max(1, math.ceil(min(draws.steps, default=0) / steps))
     rows, shown, moved = {}, {}, np.zeros(len(draws.chains), bool)
     for series in draws.series(draws.scores() + draws.ranks(), every):
         rows[series.score] = measure(series, draws.independent)
@@ -125,13 +141,13 @@ def _screen(draws: Draws) -> Screening:
         if series.score.score in ("cut_edges", "seats"):
             shown[series.score] = series._replace(chains=[each.copy() for each in series.chains])
     frozen = [] if moved.all() else [each.chain for each in movement(draws) if not each.changes]
-    origin = evidence(draws)
+    origin = check_origins(draws)
     if every > 1 and not origin.fault and not frozen:
-        _settle(draws, rows)
+        _measure_doubtful(draws, rows)
     return Screening(rows, _judge(draws, rows, origin, frozen), every, shown)
 
 
-def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
+def _measure_doubtful(draws: Draws, rows: dict[Score, Row]) -> None:
     """Measure the doubtful scores again in full, until one of them fails."""
     worst_first = sorted(rows, key=lambda score: -shortfall(rows[score]))
     if not any(row["varies"] for row in rows.values()):
@@ -148,6 +164,7 @@ def _settle(draws: Draws, rows: dict[Score, Row]) -> None:
 
 
 def measure(series: Series, independent: bool) -> Row:
+    """Return a score's R-hat, effective sample sizes, mean, error, spread and quantiles."""
     values = series.defined()
     return {
         **series.score._asdict(),
@@ -160,14 +177,17 @@ def measure(series: Series, independent: bool) -> Row:
 
 
 def _mixing(series: Series, independent: bool) -> Row:
-    """All that a score's vote depends on."""
+    """Measure all that decides whether a score has converged."""
     matrix = series.matrix()
     counts = {"plans": len(series.defined()), "every": series.every}
     return mixing.mixing(matrix, independent) | {"varies": mixing.varies(matrix)} | counts
 
 
-def _checks(series: Series) -> Row:
-    """A subsample gives no autocorrelation below its spacing, and is interpolated above it."""
+def _distances_and_autocorrelations(series: Series) -> Row:
+    """Measure the distances between chains, and the autocorrelation at each of LAGS.
+
+    A subsample gives no autocorrelation below its spacing, and is interpolated above it.
+    """
     matrix, every = series.matrix(), series.every
     if not matrix.size:
         return {}
@@ -180,7 +200,7 @@ def _checks(series: Series) -> Row:
 
 
 def shortfall(row: Row) -> float:
-    """About how many times as long the chains should be; above 1 just when the score fails.
+    """Estimate how many times as long the chains should be. It is above 1 if the score fails.
 
     An effective sample size grows with the length, and R-hat² - 1 falls with it.
     """
@@ -191,7 +211,8 @@ def shortfall(row: Row) -> float:
     return math.inf if math.isnan(by_rhat + by_ess) else max(by_rhat, by_ess)
 
 
-def _vote(row: Row, origin: Evidence, frozen: list[int]) -> bool | None:
+def _score_converged(row: Row, origin: Origins, frozen: list[int]) -> bool | None:
+    """Say whether one score has converged. It is None for a score that never varies."""
     if frozen:
         return False
     if not row["varies"]:
@@ -199,24 +220,30 @@ def _vote(row: Row, origin: Evidence, frozen: list[int]) -> bool | None:
     return bool(shortfall(row) <= 1 and not origin.fault and not origin.one_start)
 
 
-def _judge(draws: Draws, rows: dict[Score, Row], origin: Evidence, frozen: list[int]) -> Verdict:
-    def no(reason: str, more_steps: int | None = None) -> Verdict:
+def _judge(draws: Draws, rows: dict[Score, Row], origin: Origins, frozen: list[int]) -> Verdict:
+    """Give the ensemble's verdict. `frozen` lists the chains that stayed on one plan."""
+
+    def not_converged(reason: str, more_steps: int | None = None) -> Verdict:
         return Verdict(draws.name, False, more_steps, reason)
 
     steps = min(draws.steps, default=0)
-    votes = {score: row for score, row in rows.items() if row["varies"]}
+    varying = {score: row for score, row in rows.items() if row["varies"]}
     if origin.fault:
-        return no(origin.fault)
-    if steps < mixing.FEWEST_STEPS or any(math.isnan(row["ess_bulk"]) for row in votes.values()):
-        return no(f"a chain of {counted(steps, 'step')} is too short to judge", LEAST_ESS)
+        return not_converged(origin.fault)
+    if steps < mixing.FEWEST_STEPS or any(math.isnan(row["ess_bulk"]) for row in varying.values()):
+        return not_converged(
+            f"a chain of {counted(steps, 'step')} is too short to judge", LEAST_ESS
+        )
     if frozen:
         which = f"chain {frozen[0]}" if len(frozen) == 1 else f"chains {listing(frozen)} each"
-        return no(f"{which} stayed on one plan throughout")
-    if not votes:
-        return no("every plan has the same scores, so there is nothing to judge by")
+        return not_converged(f"{which} stayed on one plan throughout")
+    if not varying:
+        return not_converged("every plan has the same scores, so there is nothing to judge by")
 
-    failing = [score for score, row in votes.items() if shortfall(row) > 1]
-    notes = f", judged on the first {steps:,} steps of each chain" * (max(draws.steps) > steps)
+    failing = [score for score, row in varying.items() if shortfall(row) > 1]
+    notes = ""
+    if max(draws.steps) > steps:
+        notes += f", judged on the first {steps:,} steps of each chain"
     if draws.method and draws.method.caveat:
         notes += f". {draws.method.caveat}"
     if not failing and origin.one_start:
@@ -236,9 +263,9 @@ def _judge(draws: Draws, rows: dict[Score, Row], origin: Evidence, frozen: list[
     worst = max(failing, key=lambda score: shortfall(rows[score]))
     row = rows[worst]
     ess = min(row["ess_bulk"], row["ess_tail"])
-    sample = f" in a subsample of {row['plans']:,} plans" * (row["every"] > 1)
+    sample = f" in a subsample of {row['plans']:,} plans" if row["every"] > 1 else ""
     times = shortfall(row) if math.isfinite(row["rhat"]) else LEAST_ESS / ess
-    return no(
+    return not_converged(
         f"{worst} has R-hat {rhat(row['rhat'])} and effective sample size {size(ess)}"
         f"{sample}, where the limits are {MOST_RHAT} and {LEAST_ESS}{notes}",
         # A short chain has not seen its slowest changes, and understates the need by about half.
@@ -247,6 +274,6 @@ def _judge(draws: Draws, rows: dict[Score, Row], origin: Evidence, frozen: list[
 
 
 def _round_up(steps: float) -> int:
-    """To two figures."""
+    """Round up to two significant figures."""
     unit = 10 ** max(0, math.floor(math.log10(steps)) - 1)
     return math.ceil(steps / unit) * unit

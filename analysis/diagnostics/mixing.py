@@ -1,9 +1,10 @@
-"""How well chains agree on one score, from its values as [chain, step].
+"""Computes R-hat, effective sample sizes and errors from one score's values as [chain, step].
 
 R-hat and the effective sample sizes are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner
 (2021), as Stan and ArviZ compute them.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +21,9 @@ BATCHES = 16  # fewer make the error of a share noisy, and more miss slower drif
 
 
 def mixing(draws: Array, independent: bool = False) -> dict[str, float]:
-    """`rhat`, `ess_bulk` and `ess_tail`; NaN for a constant, and R-hat for one chain.
+    """Return `rhat`, `ess_bulk` and `ess_tail`. All are NaN for a constant.
 
-    One chain of `independent` draws has an R-hat, that of its two halves.
+    One chain has no R-hat, unless its draws are `independent`: then it has that of its two halves.
     A plan without the score, such as a sweep without a declination, ranks below all others.
     """
     if not varies(draws) or draws.shape[1] < FEWEST_STEPS:
@@ -46,7 +47,7 @@ def mixing(draws: Array, independent: bool = False) -> dict[str, float]:
 
 
 def mcse(draws: Array) -> float:
-    """The Monte Carlo standard error of the mean, over the plans that have a value."""
+    """Return the Monte Carlo standard error of the mean, over the plans that have a value."""
     defined = ~np.isnan(draws)
     if draws.shape[1] < FEWEST_STEPS or not defined.any() or not varies(draws[defined]):
         return np.nan
@@ -55,27 +56,31 @@ def mcse(draws: Array) -> float:
 
 
 def share_error(draws: Array) -> float:
-    """The standard error of a share, from ones and zeros: `mcse`, or that of batch means if larger.
+    """Return the standard error of a share, from ones and zeros.
 
-    `mcse` stops summing autocorrelations where they sink into noise, so it misses a drift that is
-    faint but slow. The means of a few long batches show that drift.
+    It is `mcse`, or the error of batch means if that is larger. `mcse` stops summing
+    autocorrelations where they sink into noise, so it misses a drift that is faint but slow. The
+    means of a few long batches show that drift.
     """
     if np.isnan(error := mcse(draws)):
         return error
-    per_chain = min(-(-BATCHES // len(draws)), draws.shape[1])
+    per_chain = min(math.ceil(BATCHES / len(draws)), draws.shape[1])
     batches = np.array_split(_error_terms(draws), per_chain, axis=1)
     means = np.concatenate([batch.mean(axis=1) for batch in batches])
     return max(error, float(means.std(ddof=1) / np.sqrt(len(means))))
 
 
 def _error_terms(draws: Array) -> Array:
-    """A mean over the plans that have a value is a ratio of two sums; its error is that of these."""
+    """Linearise the mean over the plans that have a value, which is a ratio of two sums."""
     defined = ~np.isnan(draws)
     return np.where(defined, draws - np.nanmean(draws), 0) / defined.mean()
 
 
 def autocorrelation(draws: Array) -> Array:
-    """By lag from 0, pooled over the chains, each about its own mean. NaN where none varies."""
+    """Return the autocorrelation by lag from 0, pooled over the chains.
+
+    Each chain is taken about its own mean. The result is NaN if no chain varies.
+    """
     if not any(map(varies, draws)):
         return np.full(draws.shape[1], np.nan)
     covariance = _autocovariance(_filled(draws))
@@ -83,7 +88,7 @@ def autocorrelation(draws: Array) -> Array:
 
 
 def serial_z(chains: Sequence[Array]) -> float:
-    """How many standard errors the autocorrelation is above 0, at the worst of the first few lags.
+    """Return the largest z-score of the autocorrelation over the first few lags.
 
     The error comes from the products themselves, so two rare values side by side count for little.
     """
@@ -100,7 +105,7 @@ def serial_z(chains: Sequence[Array]) -> float:
 
 
 def distances(draws: Array) -> dict[str, float]:
-    """Kolmogorov-Smirnov distances, to within 0.001.
+    """Return Kolmogorov-Smirnov distances, to within 0.001.
 
     They are the largest between two chains, and from the chains' first 10% and 50% to the whole.
     """
@@ -120,6 +125,7 @@ def distances(draws: Array) -> dict[str, float]:
 
 
 def varies(draws: Array) -> bool:
+    """Say whether the values differ. NaN counts as a value of its own."""
     missing = np.isnan(draws)
     if missing.any():
         return not missing.all()
@@ -127,6 +133,7 @@ def varies(draws: Array) -> bool:
 
 
 def _filled(draws: Array) -> Array:
+    """Replace NaN with a value below all the others."""
     missing = np.isnan(draws)
     if not missing.any():
         return draws
@@ -140,13 +147,13 @@ def _halves(draws: Array) -> Array:
 
 
 def _normal_scores(counts: Array) -> Array:
-    """For each distinct value in order, the normal quantile of its mean rank."""
+    """Return, for each distinct value in order, the normal quantile of its mean rank."""
     last = np.cumsum(counts)
     return ndtri((last - (counts - 1) / 2 - 3 / 8) / (last[-1] + 1 / 4))
 
 
 def _quantile(ranked: Array, share: float) -> float:
-    """Rounded as in ArviZ, since the last bit decides on which side tied plans fall."""
+    """Return a quantile, rounded as in ArviZ: the last bit decides where tied plans fall."""
     whole, part = divmod(len(ranked) * share + (1 - share), 1)
     return (1 - part) * ranked[int(whole) - 1] + part * ranked[int(whole)]
 
@@ -160,7 +167,10 @@ def _rhat(halves: Array) -> float:
 
 
 def _autocovariance(chains: Array) -> Array:
-    """The mean over chains. Single precision halves the time, and moves results by about 1e-6."""
+    """Return the autocovariance by lag, as a mean over the chains.
+
+    Single precision halves the time, and moves results by about 1e-6.
+    """
     steps = chains.shape[1]
     size, scale = fft.next_fast_len(2 * steps, real=True), float(chains.max()) - float(chains.min())
     padded = np.zeros((len(chains), size), np.float32)
@@ -170,7 +180,10 @@ def _autocovariance(chains: Array) -> Array:
 
 
 def _ess(halves: Array) -> float:
-    """By Geyer's initial monotone sequence: pairs of lags count until one is not positive."""
+    """Estimate the effective sample size by Geyer's initial monotone sequence.
+
+    Pairs of lags count until one is not positive.
+    """
     steps = halves.shape[1]
     if halves.min() == halves.max():
         return float(halves.size)

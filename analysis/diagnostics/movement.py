@@ -1,7 +1,7 @@
-"""What each chain did to the map: how often it stood still, and what it never redrew.
+"""Measures how often each chain changed its plan, and finds the units that it never moved.
 
-A district is known by a 64-bit sum of random numbers for its units, never by its number, which
-ReCom hands on arbitrarily.
+A district is known by its shape, a 64-bit sum of random numbers for its units, and never by its
+number, which ReCom hands on arbitrarily.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ from manymaps.store.shards import run_bounds
 
 
 class Movement(NamedTuple):
+    """A summary of how one chain changed its plan, and of what it left as it was."""
+
     chain: int
     steps: int
     changes: int  # stored steps whose plan differs from the one before
@@ -25,12 +27,13 @@ class Movement(NamedTuple):
     labels: list[str]  # of those districts: the user's, if the chain has any, or else the numbers
 
     def warning(self) -> str | None:
+        """Return a sentence that names the units that the chain never moved, if any."""
         if not self.units:
             return None
         units = f"{counted(len(self.units), 'unit')}: {listing(self.units)}"
         if not self.districts:
             return f"Chain {self.chain} never moved {units}."
-        districts = "district" + "s" * (len(self.districts) > 1)
+        districts = "districts" if len(self.districts) > 1 else "district"
         return (
             f"Chain {self.chain} never redrew {districts} {listing(self.labels)} of its first"
             f" plan, and never moved {units}."
@@ -38,19 +41,20 @@ class Movement(NamedTuple):
 
 
 def repeat_rate(chains: list[Movement]) -> float:
-    """The share of stored steps that gave back the plan before."""
+    """Return the share of stored steps that repeat the plan before."""
     steps = sum(each.steps - 1 for each in chains)
     return 1 - sum(each.changes for each in chains) / steps if steps else np.nan
 
 
 def movement(draws: Draws) -> list[Movement]:
-    return [_follow(draws, chain) for chain in draws.chains]
+    """Measure the movement of each chain of an ensemble."""
+    return [_chain_movement(draws, chain) for chain in draws.chains]
 
 
 def plan_hashes(draws: Draws, chain: int) -> Array:
-    """A number for each stored step, which is the same wherever the plan is."""
-    spells = list(_plan_changes(draws, chain))
-    first_steps, hashes = (np.concatenate(each) for each in zip(*spells, strict=True))
+    """Return a hash of the plan at each stored step of a chain. Equal plans hash alike."""
+    by_shard = list(_plan_changes(draws, chain))
+    first_steps, hashes = (np.concatenate(each) for each in zip(*by_shard, strict=True))
     return np.repeat(hashes, np.diff(first_steps, append=draws.ledger.steps()[chain] + 1))
 
 
@@ -60,7 +64,10 @@ def _plan_changes(draws: Draws, chain: int) -> Iterator[tuple[Array, Array]]:
 
 
 def _shards(draws: Draws, chain: int) -> Iterator[tuple[Array, Array, Array, Array, Array]]:
-    """For the spells of each shard: first steps, district numbers, shapes, offsets and runs."""
+    """Yield the rows of each shard as first steps, district numbers, shapes, offsets and runs.
+
+    A row is one shape of one district, which holds until that district's next row.
+    """
     folder = draws.results.out / draws.record.folder / "assignments"
     size = int(draws.node.max()) + 2
     prefix = np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)
@@ -71,7 +78,7 @@ def _shards(draws: Draws, chain: int) -> Iterator[tuple[Array, Array, Array, Arr
         yield table["first_step"].to_numpy(), table["district"].to_numpy(), shape, offset, runs
 
 
-def _follow(draws: Draws, chain: int) -> Movement:
+def _chain_movement(draws: Draws, chain: int) -> Movement:
     ids, count = draws.views.unit_ids(draws.settings.state), draws.settings.districts
     nodes = int(draws.node.max()) + 1
     same_shape = np.ones(nodes, bool)
@@ -89,8 +96,8 @@ def _follow(draws: Draws, chain: int) -> Movement:
             (same_number, scrambled(number), scrambled(first_number)),
         ):
             if same.any():
-                spells = _by_unit(np.ones(len(values)), offset, runs, nodes)
-                same &= _by_unit(values, offset, runs, nodes) == spells * first
+                rows = _by_unit(np.ones(len(values)), offset, runs, nodes)
+                same &= _by_unit(values, offset, runs, nodes) == rows * first
         plans = np.r_[latest, _plans(first_step, number, shape)]
         changes, latest = changes + int(np.count_nonzero(np.diff(plans))), plans[-1:]
     districts = np.unique(first_number[same_shape]).tolist()
@@ -100,12 +107,12 @@ def _follow(draws: Draws, chain: int) -> Movement:
 
 
 def _labels(draws: Draws, chain: int, districts: list[int], first_plan: Array) -> list[str]:
-    """What the start plan calls these districts of the first stored plan.
+    """Return what the start plan calls these districts of the first stored plan.
 
     Burn-in can hand a district another number, so one that the start plan has goes by its shape.
     """
     name = draws.start(chain)
-    if name == "random" and draws.rules.get("frozen"):
+    if name == "random" and draws.settings.rules.frozen:
         name = draws.frozen_start
     if not districts or (start := start_plan(draws, name)) is None:
         return [str(number) for number in districts]
@@ -117,13 +124,13 @@ def _labels(draws: Draws, chain: int, districts: list[int], first_plan: Array) -
 
 
 def scrambled(values: Array) -> Array:
-    """Not linear, or every plan's districts would have the same sum."""
+    """Hash each value. The hash is not linear, or every plan's districts would have one sum."""
     mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
 
 
 def _by_unit(values: Array, offset: Array, runs: Array, units: int) -> Array:
-    """For each unit, the sum of the values of the spells that hold it."""
+    """Sum, for each unit, the values of the shard's rows that hold it."""
     by_run = np.repeat(values.astype(np.uint64), np.diff(offset) // 2)
     steps = np.zeros(units + 1, np.uint64)
     np.add.at(steps, runs[::2], by_run)
@@ -132,7 +139,7 @@ def _by_unit(values: Array, offset: Array, runs: Array, units: int) -> Array:
 
 
 def _plans(first_step: Array, number: Array, shape: Array) -> Array:
-    """The sum of its districts' shapes, for each plan that a shard begins."""
+    """Hash each new plan of a shard, as the sum of its districts' shapes."""
     order = np.argsort(number.astype(np.uint16), kind="stable")
     follows = np.flatnonzero(np.diff(number[order]) == 0)
     change = shape.copy()

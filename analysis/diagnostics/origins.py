@@ -1,4 +1,4 @@
-"""Reasons why an ensemble cannot be called converged, however well its scores agree.
+"""Checks where an ensemble's chains came from, since that decides if their agreement counts.
 
 Agreement counts only among chains that all ran, are not copies of each other, and began apart.
 Each function here gives its reason as a clause for the verdict, or None if it has no objection.
@@ -24,39 +24,40 @@ COPIED_MOVES = 128
 MOST_SERIAL_Z = 5.5
 
 
-class Evidence(NamedTuple):
-    """What the origin of an ensemble's chains allows its verdict to say."""
+class Origins(NamedTuple):
+    """The limits that the origins of an ensemble's chains put on its verdict."""
 
     fault: str | None = None  # why the chains cannot be judged
     one_start: str | None = None  # the start that they share, and how to add others
     caveat: str = ""  # what a verdict of converged takes on trust
 
 
-def evidence(draws: Draws) -> Evidence:
+def check_origins(draws: Draws) -> Origins:
+    """Check that the chains all ran, are not copies of each other, and began apart."""
     if fault := unfinished(draws.record, draws.ledger):
-        return Evidence(fault)
+        return Origins(fault)
     if len(draws.chains) == 1 and not draws.independent:
         fault = "one chain has nothing to be checked against. Run at least two, and better four"
         if draws.settings.method == IMPORTED:
             fault += ". If its plans are independent draws, import them with --independent"
-        return Evidence(fault)
+        return Origins(fault)
     if draws.settings.method != IMPORTED:
-        return Evidence(one_start=_one_named_start(draws))
+        return Origins(one_start=_one_named_start(draws))
     hashes = {chain: plan_hashes(draws, chain) for chain in draws.chains}
     if fault := _copies(hashes):
-        return Evidence(fault)
+        return Origins(fault)
     if draws.independent:
-        return Evidence(_dependence(draws), caveat=_taken_on_trust(hashes))
+        return Origins(_dependence(draws), caveat=_taken_on_trust(hashes))
     if len({each[0] for each in hashes.values()}) > 1:
-        return Evidence()
-    return Evidence(
+        return Origins()
+    return Origins(
         one_start="the first plan of every file. Import them under a new name, together with"
         " chains that began from other plans"
     )
 
 
 def unfinished(record: EnsembleRecord, ledger: Ledger) -> str | None:
-    """Name the failure or the missing chains. This needs no file but the ledger."""
+    """Name an ensemble's failure or its missing chains, if any. It reads only the ledger."""
     if ledger.status == "failed":
         # An error's later lines are advice, which `status` gives in full.
         return (ledger.error or "its run failed").splitlines()[0].rstrip(".")
@@ -72,7 +73,10 @@ def unfinished(record: EnsembleRecord, ledger: Ledger) -> str | None:
 
 
 def _one_named_start(draws: Draws) -> str | None:
-    """Two names for one plan are one start, and so is a list whose others no chain reached."""
+    """Describe the named plan from which every chain began, if there is one.
+
+    Two names for one plan are one start, and so is a list whose others no chain reached.
+    """
     names = list(dict.fromkeys(map(draws.start, draws.chains)))
     if "random" in names:
         return None
@@ -129,7 +133,10 @@ def _dependence(draws: Draws) -> str | None:
 
 
 def _taken_on_trust(hashes: dict[int, Array]) -> str:
-    """Repeats are right where few plans exist, and no test tells those from resampled ones."""
+    """Word the caveat for plans that were imported as independent draws.
+
+    Repeats are right where few plans exist, and no test tells those from resampled ones.
+    """
     plans = np.concatenate(list(hashes.values()))
     caveat = (
         ". Its plans are independent draws on the importer's word, and their order bears it out"

@@ -1,6 +1,10 @@
-"""Marks on one Matplotlib Axes, from arrays. Nothing here uses pyplot, so any thread may draw."""
+"""Draws the parts of figures, such as boxes, bars and curves, from arrays.
+
+Nothing here uses pyplot, so any thread may draw.
+"""
 
 import io
+import math
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -26,11 +30,12 @@ Marks = Sequence[tuple[str, Any]]  # each plan's name, and its value or values
 
 
 def plain(text: str) -> str:
-    """Matplotlib would read text between two dollar signs as mathematics."""
+    """Escape dollar signs, between which Matplotlib would read text as mathematics."""
     return text.replace("$", r"\$")
 
 
 def panels(rows: int, columns: int, height: float, fitted: bool = True) -> Figure:
+    """Return an empty figure with a grid of panels, `height` inches tall."""
     figure = Figure((WIDTH, height), layout="constrained" if fitted else None)
     for axes in figure.subplots(rows, columns, squeeze=False).flat:
         axes.spines[["top", "right"]].set_visible(False)
@@ -39,13 +44,14 @@ def panels(rows: int, columns: int, height: float, fitted: bool = True) -> Figur
 
 
 def label(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
+    """Set a panel's title and the labels of its axes."""
     axes.set_title(plain(title), fontsize=9, loc="left", y=1)  # a given y saves measuring the axes
     axes.set_xlabel(plain(x), fontsize=9)
     axes.set_ylabel(plain(y), fontsize=9)
 
 
 def legend(figure: Figure) -> None:
-    """One entry for each thing that any panel names, below them all."""
+    """Add one legend below all panels, with an entry for each `gid` that their artists have."""
     named = {
         artist.get_gid(): artist
         for axes in figure.axes
@@ -62,13 +68,14 @@ def legend(figure: Figure) -> None:
 
 
 def png(figure: Figure, dpi: int = 160) -> bytes:
+    """Render a figure as a PNG image."""
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=dpi)
     return data.getvalue()
 
 
 def boxes(axes: Axes, quantiles: Array, shift: float = 0, width: float = 0.6, **style: Any) -> None:
-    """A box for each rank, from its five quantiles: whiskers, quartiles and median."""
+    """Draw a box for each rank from its five quantiles: whiskers, quartiles and median."""
     low, lower, median, upper, high = quantiles
     rank = np.arange(1, len(median) + 1) + shift
     left, right = rank - width / 2, rank + width / 2
@@ -87,12 +94,14 @@ def boxes(axes: Axes, quantiles: Array, shift: float = 0, width: float = 0.6, **
 
 
 def half_line(axes: Axes) -> None:
+    """Draw a dashed line at 50%, if that is in view."""
     low, high = axes.get_ylim()
     if low < 0.5 < high:
         axes.axhline(0.5, color="#999999", linewidth=0.7, linestyle="--", zorder=0)
 
 
 def mark_ranks(axes: Axes, plans: Marks) -> None:
+    """Mark each plan's ranked shares as points."""
     for (name, shares), (colour, marker, _) in zip(plans, cycle(PLAN_STYLES)):
         size = 5.5 if len(shares) <= 50 else 1.8
         style: Style = {"color": colour, "markersize": size, "gid": f'plan "{name}"'}
@@ -100,13 +109,14 @@ def mark_ranks(axes: Axes, plans: Marks) -> None:
 
 
 def mark_values(axes: Axes, plans: Marks) -> None:
+    """Mark each plan's value of a score as a vertical line."""
     for (name, value), (colour, _, line) in zip(plans, cycle(PLAN_STYLES)):
         if not np.isnan(value):
             axes.axvline(value, color=colour, linestyle=line, linewidth=1.8, gid=f'plan "{name}"')
 
 
 def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **style: Any) -> None:
-    """The share of plans at each whole number."""
+    """Draw a bar for the share of plans at each whole number."""
     found, counts = np.unique(values, return_counts=True)
     drawn = axes.bar(found + shift, counts / len(values), width, color=style.get("color", FILL))
     drawn[0].set_gid(style.get("gid"))
@@ -115,7 +125,7 @@ def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **sty
 
 
 def density(axes: Axes, values: Array, position: int, name: str) -> None:
-    """A smoothed histogram that ends where the values do, as at the population tolerance."""
+    """Draw a smoothed histogram that ends where the values do. `position` picks its style."""
     low, high = values.min(), values.max()
     whole = bool((values == np.rint(values)).all())
     if whole:
@@ -144,8 +154,8 @@ def density(axes: Axes, values: Array, position: int, name: str) -> None:
 
 
 def trace(axes: Axes, series: Series, chains: Sequence[int]) -> int:
-    """The first chains, each thinned to what can be seen. Returns the steps between points."""
-    skip = max(1, -(-max(map(len, series.chains)) // TRACE_POINTS))
+    """Draw the first chains, thinned to what can be seen. Return the steps between points."""
+    skip = max(1, math.ceil(max(map(len, series.chains)) / TRACE_POINTS))
     for chain, values, colour in zip(chains[:TRACE_CHAINS], series.chains, cycle(COLOURS)):
         steps = np.arange(1, len(values) + 1) * series.every
         style: Style = {"color": colour, "linewidth": 0.5, "alpha": 0.7, "gid": f"chain {chain}"}
@@ -157,7 +167,10 @@ def trace(axes: Axes, series: Series, chains: Sequence[int]) -> int:
 
 
 def autocorrelation(axes: Axes, series: Series) -> None:
-    """Out to three times the lag at which it has nearly gone, or else half the chain."""
+    """Draw a score's autocorrelation by lag.
+
+    The axis runs to three times the lag at which it has nearly gone, or else to half the chain.
+    """
     by_lag = mixing.autocorrelation(series.matrix())
     gone = int(np.argmax(np.r_[by_lag < 0.05, True]))
     lags = np.unique(np.linspace(0, min(max(3 * gone, 10), len(by_lag) // 2), 300).astype(int))

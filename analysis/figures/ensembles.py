@@ -1,15 +1,16 @@
-"""Figures of the scores of ensembles: their distributions, and how their chains mix."""
+"""Draws the distributions of an ensemble's scores, and how well its chains mix."""
 
+import math
 from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from manymaps.analysis.draws import Draws, Score, quantiles
+from manymaps.analysis.draws import Draws, Score, quantiles_by_rank
 from manymaps.analysis.figures import charts
+from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.reference_plans import Plans, find_plans
-from manymaps.analysis.results import Results
 from manymaps.analysis.wording import subsample, title
 from manymaps.errors import InputError
 from manymaps.store.scan import Array
@@ -21,14 +22,29 @@ Scores = Sequence[str | tuple[str, str]]
 ELECTION_DENSITIES = ("efficiency_gap", "mean_median", "declination")
 
 
-def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()) -> Figure:
-    """Box plots of the districts' shares in rank order: an election's, or "tally/tally"."""
+def ranked_shares(results: ResultsReader, ensemble: str, share: str, plans: Plans = ()) -> Figure:
+    """Draw box plots of the districts' shares, from each plan's lowest to its highest.
+
+    A box shows the median, the middle 50% and the central 95% of the sampled plans at one rank. A
+    large ensemble is subsampled evenly, and the title says so.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        share: An election, for its first party's share of the vote, or a ratio of two tallies, such
+            as `"black/vap"`.
+        plans: Plans to mark, each a name from the study or the path of an assignment file. A plan
+            of another state or number of districts is left out.
+
+    Returns:
+        A Matplotlib figure.
+    """
     draws = Draws.with_plans(results, ensemble)
     height = 3.8 if draws.settings.districts <= 50 else 6
     figure, every = charts.panels(1, 1, height), draws.subsample_every
     (axes,) = figure.axes
     name = "sampled plans: median, middle 50% and 95%"
-    charts.boxes(axes, _by_rank(draws.ranked_shares(share, every)), gid=name)
+    charts.boxes(axes, quantiles_by_rank(draws.ranked_shares(share, every)), gid=name)
     marks = [
         (plan.name, plan.ranked(draws, share))
         for plan in find_plans(results, plans, draws.settings.state)
@@ -42,8 +58,21 @@ def ranked_shares(results: Results, ensemble: str, share: str, plans: Plans = ()
     return figure
 
 
-def seat_histogram(results: Results, ensemble: str, election: str, plans: Plans = ()) -> Figure:
-    """The first party's seats, over every plan."""
+def seat_histogram(
+    results: ResultsReader, ensemble: str, election: str, plans: Plans = ()
+) -> Figure:
+    """Draw a histogram of the seats that an election's first party wins, over every plan.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        election: The name of an election.
+        plans: Plans to mark, each a name from the study or the path of an assignment file. A plan
+            of another state or number of districts is left out.
+
+    Returns:
+        A Matplotlib figure.
+    """
     draws, score = Draws.with_plans(results, ensemble), Score("seats", election)
     figure = charts.panels(1, 1, 2.8)
     (axes,) = figure.axes
@@ -58,9 +87,21 @@ def seat_histogram(results: Results, ensemble: str, election: str, plans: Plans 
 
 
 def score_densities(
-    results: Results, ensembles: Sequence[str], scores: Scores = (), plans: Plans = ()
+    results: ResultsReader, ensembles: Sequence[str], scores: Scores = (), plans: Plans = ()
 ) -> Figure:
-    """A panel for each score and a curve for each ensemble. Plans must fit all the ensembles."""
+    """Draw the distributions of scores, with a panel for each and a curve for each ensemble.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensembles: The names of the ensembles.
+        scores: Columns of the `plans` view, or pairs of a score and an election, such as `("seats",
+            "GOV12")`. By default, the main scores of shape and of each election.
+        plans: Plans to mark, each a name from the study or the path of an assignment file. A plan
+            is left out unless it has the state and number of districts of every ensemble.
+
+    Returns:
+        A Matplotlib figure.
+    """
     every_draws = [Draws.with_plans(results, name) for name in ensembles]
     usual: Scores = [
         *DENSITIES,
@@ -75,10 +116,10 @@ def score_densities(
     curves = {score: found for score, found in curves.items() if found}
     if not curves:
         raise InputError("no plan of these ensembles has any of these scores.")
-    rows = -(-len(curves) // 3)
+    rows = math.ceil(len(curves) / 3)
     figure = charts.panels(rows, min(3, len(curves)), 1.7 * rows + 0.2 * len(ensembles) + 0.3)
-    subjects = find_plans(results, plans, every_draws[0].settings.state)
-    fitting = [plan for plan in subjects if all(map(plan.fits, every_draws))]
+    references = find_plans(results, plans, every_draws[0].settings.state)
+    fitting = [plan for plan in references if all(map(plan.fits, every_draws))]
     for axes, (score, found) in zip(figure.axes, curves.items(), strict=False):
         for curve in found:
             charts.density(axes, *curve)
@@ -91,8 +132,18 @@ def score_densities(
     return figure
 
 
-def traces(results: Results, ensemble: str, scores: Scores = ()) -> Figure:
-    """For each score, the chains step by step and their autocorrelation by lag."""
+def traces(results: ResultsReader, ensemble: str, scores: Scores = ()) -> Figure:
+    """Draw each chain's scores step by step, beside their autocorrelation by lag.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        scores: Columns of the `plans` view, or pairs of a score and an election, such as `("seats",
+            "GOV12")`. By default, cut edges and the seats in the first two elections.
+
+    Returns:
+        A Matplotlib figure.
+    """
     draws = Draws.with_plans(results, ensemble)
     scores = scores or ["cut_edges", *(("seats", each) for each in draws.ledger.elections[:2])]
     figure = charts.panels(len(scores), 2, 1.8 * len(scores) + 0.4)
@@ -101,7 +152,7 @@ def traces(results: Results, ensemble: str, scores: Scores = ()) -> Figure:
     ):
         series = draws.one(score)
         every = charts.trace(left, series, draws.chains)
-        charts.label(left, title(*score), "Step" + f" (1 in {every:,} shown)" * (every > 1))
+        charts.label(left, title(*score), f"Step (1 in {every:,} shown)" if every > 1 else "Step")
         charts.autocorrelation(right, series)
         charts.label(right, "Autocorrelation", "Lag, in steps")
     figure.axes[0].get_gridspec().set_width_ratios([2, 1])  # type: ignore[union-attr]
@@ -109,10 +160,20 @@ def traces(results: Results, ensemble: str, scores: Scores = ()) -> Figure:
     return figure
 
 
-def settling(results: Results, ensemble: str, share: str) -> Figure:
-    """Ranked shares over the first 10%, 50% and 100% of each chain, side by side.
+def settling(results: ResultsReader, ensemble: str, share: str) -> Figure:
+    """Draw box plots of ranked shares over the first 10%, 50% and 100% of each chain.
 
-    Of many districts, only the ranks nearest to one half fit on the page.
+    If the chains are long enough, the three boxes of each rank are alike. Of more than 33
+    districts, only the 33 ranks nearest to a share of one half are shown.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        share: An election, for its first party's share of the vote, or a ratio of two tallies, such
+            as `"black/vap"`.
+
+    Returns:
+        A Matplotlib figure.
     """
     draws = Draws.with_plans(results, ensemble)
     figure, every = charts.panels(1, 1, 3.4), draws.subsample_every
@@ -128,17 +189,32 @@ def settling(results: Results, ensemble: str, share: str) -> Figure:
     ):
         start = np.concatenate([chain[: max(1, len(chain) * part // 100)] for chain in chains])
         charts.boxes(
-            axes, _by_rank(start), skipped + shift, 0.24, color=colour, gid=f"first {part}%"
+            axes,
+            quantiles_by_rank(start),
+            skipped + shift,
+            0.24,
+            color=colour,
+            gid=f"first {part}%",
         )
     heading = f"{ensemble}: {subsample(draws.steps, every)}"
-    heading += f", at the {SETTLING_RANKS} ranks nearest to 50%" * (count > SETTLING_RANKS)
+    if count > SETTLING_RANKS:
+        heading += f", at the {SETTLING_RANKS} ranks nearest to 50%"
     charts.label(axes, heading, charts.RANK, draws.share_title(share))
     charts.legend(figure)
     return figure
 
 
-def seats_by_chain(results: Results, ensemble: str, election: str) -> Figure:
-    """A seat histogram for each of the first chains, side by side."""
+def seats_by_chain(results: ResultsReader, ensemble: str, election: str) -> Figure:
+    """Draw a histogram of the first party's seats for each chain, up to 12, side by side.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        election: The name of an election.
+
+    Returns:
+        A Matplotlib figure.
+    """
     draws, figure = Draws.with_plans(results, ensemble), charts.panels(1, 1, 2.5)
     (axes,) = figure.axes
     shown = draws.chains[: charts.TRACE_CHAINS]
@@ -153,8 +229,3 @@ def seats_by_chain(results: Results, ensemble: str, election: str) -> Figure:
 
 def _scores(scores: Scores) -> list[Score]:
     return [Score(each) if isinstance(each, str) else Score(*each) for each in scores]
-
-
-def _by_rank(shares: Array) -> Array:
-    """As [quantile, rank]."""
-    return np.transpose([quantiles(each[~np.isnan(each)]) for each in shares.T])

@@ -1,5 +1,6 @@
-"""Maps of plans."""
+"""Draws maps of plans."""
 
+import math
 from collections.abc import Sequence
 
 import networkx as nx
@@ -13,8 +14,8 @@ from scipy.spatial import KDTree
 
 from manymaps.analysis.draws import Draws
 from manymaps.analysis.figures import charts
-from manymaps.analysis.reference_plans import PlanSource, Subject, find_plans
-from manymaps.analysis.results import Results
+from manymaps.analysis.reader import ResultsReader
+from manymaps.analysis.reference_plans import PlanSource, ReferencePlan, find_plans
 from manymaps.errors import InputError
 from manymaps.store.scan import Array
 
@@ -22,10 +23,10 @@ FILLS = ("#BBD5E8", "#F6DDA9", "#BFE3D0", "#E8C6D8", "#D9D9D9", "#D5CCEB", "#EFE
 MOST_LABELS = 40
 
 
-class Outline:
-    """A state's units, ready to draw."""
+class StateMap:
+    """The polygons of a state's units, prepared for drawing maps of its plans."""
 
-    def __init__(self, results: Results, state: str) -> None:
+    def __init__(self, results: ResultsReader, state: str) -> None:
         graph = results.state(state).graph
         if graph.polygons is None:
             raise InputError(
@@ -44,10 +45,11 @@ class Outline:
         self.codes = np.where(np.diff(ring, prepend=-1), Path.MOVETO, Path.LINETO)
 
     def figure(self, plans: Sequence[tuple[str, Array, Sequence[str]]]) -> Figure:
-        """A map for each title, assignment and districts' labels."""
+        """Draw a map for each plan, given as its title, assignment and districts' labels."""
         west, south, east, north = self.bounds
         columns = min(2, len(plans))
-        rows, height = -(-len(plans) // 2), charts.WIDTH / columns * (north - south) / (east - west)
+        rows = math.ceil(len(plans) / 2)
+        height = charts.WIDTH / columns * (north - south) / (east - west)
         figure = charts.panels(rows, columns, rows * (min(height, 5 / columns) + 0.35))
         for axes in figure.axes:
             axes.set(xlim=(west, east), ylim=(south, north), aspect="equal")
@@ -72,7 +74,7 @@ class Outline:
                 axes.add_artist(patch).set(clip_on=False, in_layout=False)
 
     def _label(self, axes: Axes, assignment: Array, labels: Sequence[str]) -> None:
-        """Each on the unit that lies deepest inside its district."""
+        """Write each district's label on the unit that lies deepest inside it."""
         cut = self.edges[assignment[self.edges[:, 0]] != assignment[self.edges[:, 1]]]
         border = np.concatenate([self.centres[cut].mean(axis=1), self.centres[self.outer]])
         depth = KDTree(border).query(self.centres)[0]
@@ -81,19 +83,42 @@ class Outline:
             axes.text(x, y, charts.plain(name), ha="center", va="center", fontsize=8, weight="bold")
 
 
-def plan_map(results: Results, plan: PlanSource | Subject, state: str | None = None) -> Figure:
-    """A named plan or an assignment file, in `state` or else the first state that has it."""
+def plan_map(
+    results: ResultsReader, plan: PlanSource | ReferencePlan, state: str | None = None
+) -> Figure:
+    """Draw a map of a named plan or an assignment file. The state must have polygons.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        plan: A plan's name in the study, or the path of an assignment file.
+        state: The plan's state. By default, the first state that has the plan.
+
+    Returns:
+        A Matplotlib figure.
+    """
     found = find_plans(results, [plan], state)
-    subject = next((each for each in found if each.state == state), found[0])
-    name = f'{subject.state}: plan "{subject.name}"'
-    return Outline(results, subject.state).figure([(name, subject.assignment, subject.labels)])
+    reference = next((each for each in found if each.state == state), found[0])
+    name = f'{reference.state}: plan "{reference.name}"'
+    return StateMap(results, reference.state).figure(
+        [(name, reference.assignment, reference.labels)]
+    )
 
 
-def sampled_maps(results: Results, ensemble: str) -> Figure:
-    """The last plan of each of the first four chains, so that none is picked for its looks."""
+def sampled_maps(results: ResultsReader, ensemble: str) -> Figure:
+    """Draw maps of the last plan of each of an ensemble's first four chains.
+
+    The choice is fixed so that no plan is picked for its looks. The state must have polygons.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+
+    Returns:
+        A Matplotlib figure.
+    """
     draws = Draws.with_plans(results, ensemble)
     plans = [
         (f"Chain {chain}, step {steps:,}", draws.last_plan(chain), ())
         for chain, steps in zip(draws.chains[:4], draws.steps, strict=False)
     ]
-    return Outline(results, draws.settings.state).figure(plans)
+    return StateMap(results, draws.settings.state).figure(plans)

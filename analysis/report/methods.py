@@ -1,15 +1,15 @@
-"""How an ensemble was drawn, in words, from its method's and its settings' own descriptions."""
+"""Words the report's Methods section, from the descriptions of a sampler and its settings."""
 
 from manymaps.analysis.draws import Draws
 from manymaps.scoring.views import flat_settings
 from manymaps.study.ensembles import Ensemble
 
-OTHERWISE = "These plans were not drawn by a method of manymaps. Its record of them follows."
+UNKNOWN_METHOD = "These plans were not drawn by a method of manymaps. Its record of them follows."
 
 
 def method(draws: Draws) -> str:
-    """A paragraph on the sampler."""
-    words = draws.method.description if draws.method else OTHERWISE
+    """Return a paragraph that describes the ensemble's sampler."""
+    words = draws.method.description if draws.method else UNKNOWN_METHOD
     base = draws.state.plans.get(draws.settings.base or "")
     if base and base.faults:
         words += (
@@ -19,10 +19,11 @@ def method(draws: Draws) -> str:
 
 
 def settings(draws: Draws) -> list[tuple[str, str, str]]:
-    """Each setting that applies, its value and its meaning."""
+    """List each setting that applies to the ensemble, with its value and its meaning."""
     fields = type(Ensemble.stored(draws.record).settings).model_fields
+    meanings = {key: field.description for key, field in fields.items()}
     return [
-        (key, str(value), fields[key].description or "" if key in fields else "")
+        (key, str(value), meanings.get(key) or "")
         for key, value in flat_settings(draws.record).items()
         if value not in (None, "[]", "{}")
     ]

@@ -1,4 +1,4 @@
-"""One HTML file that holds findings, figures, convergence and methods, and needs nothing else."""
+"""Renders the report: one HTML file with the findings, figures, convergence and methods."""
 
 import base64
 import shlex
@@ -11,79 +11,84 @@ import jinja2
 from matplotlib.figure import Figure
 
 from manymaps.analysis import figures, wording
-from manymaps.analysis.comparison.by_score import Comparison, against, beyond_all
+from manymaps.analysis.comparison.by_score import Comparison, beyond_all, compare_with
 from manymaps.analysis.diagnostics import convergence
 from manymaps.analysis.diagnostics.convergence import Diagnosis, Row
 from manymaps.analysis.draws import Draws, shares_of
 from manymaps.analysis.figures import charts
-from manymaps.analysis.reference_plans import Plans, Subject, find_plans, named_plan
+from manymaps.analysis.reader import ResultsReader
+from manymaps.analysis.reference_plans import Plans, ReferencePlan, find_plans, named_plan
 from manymaps.analysis.report import methods
-from manymaps.analysis.results import Results
 from manymaps.errors import counted
 
 REPORT = "report.html"
 WIDE_TOLERANCE = 0.1  # above it, the fraction may have been meant as a percentage
 
 
-class Exhibit(NamedTuple):
+class CaptionedFigure(NamedTuple):
+    """A figure as an image to embed in the page, with its caption."""
+
     png: str  # in base 64
     caption: str
 
 
 class Section(NamedTuple):
-    """All that the report says of one ensemble."""
+    """The diagnostics, comparisons and figures that the report shows for one ensemble."""
 
     draws: Draws
     diagnosis: Diagnosis
     comparisons: list[Comparison]
-    outcomes: list[Exhibit]
-    checks: list[Exhibit]
+    outcomes: list[CaptionedFigure]
+    checks: list[CaptionedFigure]
 
 
 def render(
-    results: Results,
+    results: ResultsReader,
     plans: Plans | None,
     ensemble: str | None,
     shares: Sequence[str],
     state: str | None,
 ) -> str:
+    """Return the report as HTML. The arguments are those of `Results.report`."""
     manifest = results.manifest
     ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
     states = {draws.settings.state: draws.state for draws in ensembles}
     named = [named_plan(results, own, name) for own in states for name in states[own].plans]
     chosen = ensembles[0].settings.state if ensemble else state
-    subjects = [
+    references = [
         each for each in find_plans(results, plans or named, chosen) if each.state in states
     ]
-    options = [("--plan", each.name) for each in subjects if plans]
-    options += [("--ensemble", ensemble)] if ensemble else []
-    options += [("--state", state)] if state else []
+    options = [("--plan", each.name) for each in references if plans]
+    if ensemble:
+        options.append(("--ensemble", ensemble))
+    if state:
+        options.append(("--state", state))
     options += [("--share", share) for share in shares]
     sections = [
-        _section(draws, subjects, own_shares)
+        _section(draws, references, own_shares)
         for draws, own_shares in zip(ensembles, shares_of(ensembles, shares), strict=True)
     ]
     maps = [
-        _exhibit(figures.plan_map(results, each), f'Plan "{each.name}" of {each.state}.')
-        for each in subjects
+        _captioned(figures.plan_map(results, each), f'Plan "{each.name}" of {each.state}.')
+        for each in references
         if states[each.state].projection
     ]
     return _template().render(
         manifest=manifest,
         states=states,
-        subjects=subjects,
+        references=references,
         sections=sections,
         maps=maps,
         command=shlex.join(["manymaps", "report", "out", *map("=".join, options)]),
-        densities=_densities(results, ensembles, subjects),
+        densities=_densities(results, ensembles, references),
     )
 
 
-def _section(draws: Draws, subjects: list[Subject], shares: list[str]) -> Section:
+def _section(draws: Draws, references: list[ReferencePlan], shares: list[str]) -> Section:
     results, name, elections = draws.results, draws.name, draws.ledger.elections
     diagnosis = convergence.diagnose(draws, shares)
     section = Section(
-        draws, diagnosis, against(draws, subjects, diagnosis.verdict, diagnosis.rows), [], []
+        draws, diagnosis, compare_with(draws, references, diagnosis.verdict, diagnosis.rows), [], []
     )
     if not draws.plans:
         return section
@@ -92,50 +97,52 @@ def _section(draws: Draws, subjects: list[Subject], shares: list[str]) -> Sectio
             f"{draws.share_title(share)}. Each plan's districts are put in order of that share, and"
             " each box shows the districts in one place of that order."
         )
-        figure = figures.ranked_shares(results, name, share, subjects)
-        section.outcomes.append(_exhibit(figure, caption))
+        figure = figures.ranked_shares(results, name, share, references)
+        section.outcomes.append(_captioned(figure, caption))
         if share in elections:
-            figure = figures.seat_histogram(results, name, share, subjects)
+            figure = figures.seat_histogram(results, name, share, references)
             caption = f"{draws.seats_title(share)}. A tied district is nobody's seat."
-            section.outcomes.append(_exhibit(figure, caption))
+            section.outcomes.append(_captioned(figure, caption))
     if draws.state.projection:
         caption = f'Plans from ensemble "{name}": the last of each chain shown.'
-        section.outcomes.append(_exhibit(figures.sampled_maps(results, name), caption))
+        section.outcomes.append(_captioned(figures.sampled_maps(results, name), caption))
 
     caption = (
         "Chains that mix well cover the same range, and their autocorrelation soon falls to 0."
     )
-    section.checks.append(_exhibit(figures.traces(results, name), caption))
+    section.checks.append(_captioned(figures.traces(results, name), caption))
     for election in elections[:1]:
         caption = "Where the chains are long enough, the three boxes of each rank are alike."
-        section.checks.append(_exhibit(figures.settling(results, name, election), caption))
+        section.checks.append(_captioned(figures.settling(results, name, election), caption))
         caption = "Chains that have forgotten their start plans give the same histogram."
-        section.checks.append(_exhibit(figures.seats_by_chain(results, name, election), caption))
+        section.checks.append(_captioned(figures.seats_by_chain(results, name, election), caption))
     return section
 
 
-def _densities(results: Results, ensembles: list[Draws], subjects: list[Subject]) -> list[Exhibit]:
-    """One figure for each state and district count, since scores compare only within those."""
+def _densities(
+    results: ResultsReader, ensembles: list[Draws], references: list[ReferencePlan]
+) -> list[CaptionedFigure]:
+    """Draw a figure for each state and district count, since scores compare only within those."""
 
     def chamber(draws: Draws) -> tuple[str, int]:
         return draws.settings.state, draws.settings.districts
 
     drawn = sorted((draws for draws in ensembles if draws.plans), key=chamber)
     return [
-        _exhibit(
-            figures.score_densities(results, [draws.name for draws in group], plans=subjects),
+        _captioned(
+            figures.score_densities(results, [draws.name for draws in group], plans=references),
             f"Scores of plans of {state} with {districts} districts.",
         )
         for (state, districts), group in groupby(drawn, chamber)
     ]
 
 
-def _exhibit(figure: Figure, caption: str) -> Exhibit:
-    return Exhibit(base64.b64encode(charts.png(figure)).decode(), caption)
+def _captioned(figure: Figure, caption: str) -> CaptionedFigure:
+    return CaptionedFigure(base64.b64encode(charts.png(figure)).decode(), caption)
 
 
 def _headlines(rows: list[Row]) -> list[Row]:
-    """Election by election, then the scores of shape."""
+    """Keep the rows of the headline scores: election by election, then the scores of shape."""
     elections = [*dict.fromkeys(row["election"] for row in rows if row["election"]), None]
     return sorted(
         (row for row in rows if row["score"] in wording.HEADLINES),
@@ -143,12 +150,12 @@ def _headlines(rows: list[Row]) -> list[Row]:
     )
 
 
-def _brief(rows: list[Row]) -> list[Row]:
-    """Every score, and of each share's many ranks the one that is furthest from converging."""
+def _worst_ranks(rows: list[Row]) -> list[Row]:
+    """Keep every score, and of each share's ranks the one that is furthest from converging."""
     brief = []
     for _, group in groupby(rows, lambda row: (row["score"], row["election"])):
         ranks = list(group)
-        remark = f", the worst of {len(ranks)}" * (len(ranks) > 1)
+        remark = f", the worst of {len(ranks)}" if len(ranks) > 1 else ""
         brief.append(max(ranks, key=convergence.shortfall) | {"remark": remark})
     return brief
 
@@ -165,11 +172,18 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: dict[str, Any] = {"number": wording.number, "percent": wording.percent}
-    filters |= {"counted": counted, "headlines": _headlines, "quoted": shlex.quote}
-    filters |= {"size": wording.size, "rhat": wording.rhat, "brief": _brief}
-    filters["share_with_error"] = wording.share_with_error
-    filters["score"] = lambda row: wording.title(row["score"], row["election"], row.get("rank"))
+    filters: dict[str, Any] = {
+        "brief": _worst_ranks,
+        "counted": counted,
+        "headlines": _headlines,
+        "number": wording.number,
+        "percent": wording.percent,
+        "quoted": shlex.quote,
+        "rhat": wording.rhat,
+        "score": lambda row: wording.title(row["score"], row["election"], row.get("rank")),
+        "share_with_error": wording.share_with_error,
+        "size": wording.size,
+    }
     environment.filters |= filters
     environment.tests |= {"unusual": _unusual, "beyond_all": beyond_all}
     environment.globals |= {"methods": methods, "convergence": convergence}

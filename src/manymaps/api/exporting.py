@@ -1,28 +1,29 @@
-"""Plans, ensembles and graphs as files for other tools. Units keep the order of the state's file."""
+"""Exports plans, ensembles and graphs as files for other tools."""
 
 import json
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-import shapely
 
 from manymaps.analysis.results import Results
-from manymaps.errors import InputError, suggestion
+from manymaps.analysis.stored_plans import (
+    choose_ensemble,
+    choose_plan,
+    choose_state,
+    district_frame,
+    sampled_plans,
+    typed_labels,
+)
+from manymaps.errors import InputError
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
-from manymaps.jit import Array
-from manymaps.store.formats.ensemble_files import BATCH_CELLS, write_ben, write_jsonl
+from manymaps.store.formats.ensemble_files import write_ben, write_jsonl
 from manymaps.store.formats.plan_csv import new_file, write_plan_csv
 from manymaps.store.records import EnsembleRecord
-from manymaps.store.scan import shard_plans
-from manymaps.store.shards import read_base
-from manymaps.study.setup import district_labels
 
 POLYGONS = (".geojson", ".gpkg", ".parquet")
 ENSEMBLES = {".ben": write_ben, ".jsonl": write_jsonl}
@@ -38,11 +39,21 @@ def export(
     plan: str | None = None,
     state: str | None = None,
 ) -> None:
-    """Write what the end of `file`'s name asks for.
+    """Write a plan, an ensemble or a state's graph to a file for other tools.
 
-    `.csv`, or `.geojson`, `.gpkg` or `.parquet` for district polygons: the named `plan`, or an
-    ensemble's plan at `chain` and `step`. `.ben` or `.jsonl`: an ensemble, or one chain of it.
-    `.json`: a state's graph, for GerryChain.
+    Units keep the order of the state's input.
+
+    Args:
+        out: The study's output folder.
+        file: A new file, whose ending chooses what is written. One plan is `.csv` for each unit's
+            district, or `.geojson`, `.gpkg` or `.parquet` for district polygons. An ensemble is
+            `.ben` or `.jsonl`. A state's graph, for GerryChain, is `.json`.
+        ensemble: The name of an ensemble. It may be left out if there is only one.
+        chain: A chain, counted from 0. By default, the first for one plan, and all of them for an
+            ensemble.
+        step: The step of a sampled plan, counted from 1.
+        plan: The name of a plan in the study, to write in place of a sampled one.
+        state: The state of a named plan or a graph. It may be left out if there is only one.
     """
     results, suffix = Results(out), Path(file).suffix.lower()
     if suffix not in (".csv", ".json", *POLYGONS, *ENSEMBLES):
@@ -50,87 +61,32 @@ def export(
     if suffix == ".json" or plan is not None:
         if (ensemble, chain, step) != (None, None, None) or suffix in ENSEMBLES:
             raise InputError("a graph or a named plan belongs to a state, and not to an ensemble.")
-        found = results.state(_only(state, list(results.manifest.states), "state"))
-        if suffix == ".json":
-            return _write_graph(found, file)
-        return _write_plan(found.graph, found.plans[_only(plan, list(found.plans), "plan")], file)
-
-    manifest = results.manifest
-    record = manifest.ensemble(
-        _only(ensemble, [each.name for each in manifest.ensembles], "ensemble")
-    )
-    found = results.state(record.settings.state)
-    graph = found.graph
-    if (suffix in ENSEMBLES) != (step is None):
+    elif (suffix in ENSEMBLES) != (step is None):
         raise InputError("give a step for one plan, and none for .ben or .jsonl.")
-    if step is not None:
-        districts = next(_plans(results, record, chain or 0, step))[0]
-        labels = district_labels(record.settings, found)
-        return _write_plan(graph, NamedPlan(districts - 1, labels), file)
-    by_row = np.argsort(graph.row)
+
+    if suffix == ".json":
+        _write_graph(choose_state(results, state), file)
+    elif suffix in ENSEMBLES:
+        _write_ensemble(results, choose_ensemble(results, ensemble), chain, file)
+    else:
+        _write_plan(*choose_plan(results, ensemble, chain, step, plan, state), file)
+
+
+def _write_ensemble(
+    results: Results, record: EnsembleRecord, chain: int | None, file: str | os.PathLike[str]
+) -> None:
+    by_row = np.argsort(results.state(record.settings.state).graph.row)
+    batches = (batch[:, by_row] for batch in sampled_plans(results, record, chain, None))
     with new_file(file) as partial:
-        ENSEMBLES[suffix](
-            (batch[:, by_row] for batch in _plans(results, record, chain, None)), partial
-        )
-    return None
-
-
-def _only(name: str | None, names: list[str], kind: str) -> str:
-    if name is None and len(names) == 1:
-        return names[0]
-    if name is None or name not in names:
-        fault = f"name the {kind}." if name is None else f'there is no {kind} "{name}".'
-        raise InputError(fault, suggestion(name or "", names))
-    return name
-
-
-def _plans(
-    results: Results, record: EnsembleRecord, chain: int | None, step: int | None
-) -> Iterator[Array]:
-    ledger, base = results.views().ledgers[record.name], read_base(results.out, record)
-    shards = [
-        shard
-        for shard in ledger.shards()
-        if chain in (None, shard.chain)
-        and (step is None or shard.first_step <= step <= shard.last_step)
-    ]
-    if not shards:
-        raise InputError(
-            f'ensemble "{record.name}" has no such plan.',
-            f"Its chains count from 0 to {len(ledger.chains) - 1}, and its steps from 1 to"
-            f" {max(ledger.steps(), default=0):,}.",
-        )
-    size = max(1, BATCH_CELLS // results.manifest.states[record.settings.state].units)
-    for shard in shards:
-        plans = shard_plans(results.out / record.folder / "assignments", shard.file)
-        first, last = (shard.first_step, shard.last_step) if step is None else (step, step)
-        for start in range(first, last + 1, size):
-            batch = plans(np.arange(start, min(start + size, last + 1)))
-            yield batch if base is None else batch[:, base]
-
-
-def _labels(plan: NamedPlan) -> Array:
-    """Each district's label: a number if all are plain numbers, and otherwise text."""
-    if all(re.fullmatch("0|[1-9][0-9]{0,17}", label) for label in plan.labels):
-        return np.array(plan.labels).astype(np.int64)
-    return np.array(plan.labels, object)
+        ENSEMBLES[Path(file).suffix.lower()](batches, partial)
 
 
 def _write_plan(graph: DualGraph, plan: NamedPlan, file: str | os.PathLike[str]) -> None:
     if Path(file).suffix.lower() == ".csv":
-        rows = pd.DataFrame({"unit": graph.unit, "district": _labels(plan)[plan.assignment]})
+        rows = pd.DataFrame({"unit": graph.unit, "district": typed_labels(plan)[plan.assignment]})
         write_plan_csv(rows.iloc[np.argsort(graph.row)], file)
         return
-    if graph.polygons is None:
-        raise InputError("the state was given as a graph, so it has no polygons.", "Export a .csv.")
-    import geopandas
-
-    columns = {"district": plan.assignment, "population": graph.population, **graph.tallies}
-    units = geopandas.GeoDataFrame(
-        columns, geometry=shapely.from_wkb(graph.polygons), crs=graph.projection
-    )
-    shapes = units.dissolve("district", aggfunc="sum", as_index=False).to_crs("EPSG:4326")
-    shapes["district"] = _labels(plan)[shapes["district"]]
+    shapes = district_frame(graph, plan).to_crs("EPSG:4326")
     with new_file(file) as partial:
         if partial.suffix.lower() == ".parquet":
             shapes.to_parquet(partial)
@@ -139,12 +95,14 @@ def _write_plan(graph: DualGraph, plan: NamedPlan, file: str | os.PathLike[str])
 
 
 def _write_graph(state: State, file: str | os.PathLike[str]) -> None:
-    """GerryChain and frcw want nodes that count from 0, so ids go in the attribute `unit`."""
+    """Write the graph with nodes that count from 0, as GerryChain and frcw want."""
     by_row = np.argsort(state.graph.row)
     graph = state.graph.take(by_row).to_networkx()
     for name, plan in state.plans.items():
         taken = name in ("id", "unit") or any(name in data for _, data in graph.nodes(data=True))
-        districts = dict(zip(graph, _labels(plan)[plan.assignment[by_row]].tolist(), strict=True))
+        districts = dict(
+            zip(graph, typed_labels(plan)[plan.assignment[by_row]].tolist(), strict=True)
+        )
         nx.set_node_attributes(graph, districts, f"plan_{name}" if taken else name)
     with new_file(file) as partial:
         numbered = nx.convert_node_labels_to_integers(graph, label_attribute="unit")

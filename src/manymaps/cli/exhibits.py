@@ -1,4 +1,4 @@
-"""Commands that say what the ensembles show."""
+"""Defines the commands `diagnose`, `compare`, `report` and `demo`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
