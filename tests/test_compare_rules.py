@@ -148,7 +148,9 @@ def test_a_file_is_not_set_beside_scores_of_other_definitions(tmp_path, monkeypa
         earlier.setattr(
             engine, "definition", lambda name: definition(name).replace(sql, "total.cut_edges")
         )
-        earlier.setattr("manymaps.orchestration.states.definitions_digest", lambda: "earlier")
+        earlier.setattr(
+            "manymaps.orchestration.reconcile.states.definitions_digest", lambda: "earlier"
+        )
         results = run(study, tmp_path / "out")
     file = write_plan(tmp_path / "halves.csv", np.arange(16) // 8)
     if refused:
