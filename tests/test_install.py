@@ -139,7 +139,7 @@ def test_coverage_sees_every_module(tmp_path):
     pytest.importorskip("coverage")
     coverage, data = [sys.executable, "-m", "coverage"], f"--data-file={tmp_path / 'data'}"
     (tmp_path / "script.py").write_text(
-        f"import sys; sys.path.insert(0, {str(ROOT / 'src')!r}); import manymaps.store.folder"
+        f"import sys; sys.path.insert(0, {str(ROOT / 'src')!r}); import manymaps.store.backends.folder"
     )
     call(*coverage, "run", data, tmp_path / "script.py", cwd=ROOT)
     files = json.loads(call(*coverage, "json", data, "-q", "-o", "-", cwd=ROOT))["files"]

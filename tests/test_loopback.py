@@ -28,7 +28,7 @@ for out in "first", "second":
 """
 WRONG_TOKEN = """
 import os, subprocess, sys, ray
-from manymaps.orchestration.ray_session import ray_session
+from manymaps.orchestration.executors.ray_session import ray_session
 with ray_session(None, 1):
     check = ["-m", "ray.scripts.scripts", "health-check", "--address", ray.get_runtime_context().gcs_address]
     for token, is_refused in (os.environ["RAY_AUTH_TOKEN"], False), ("0" * 64, True):
