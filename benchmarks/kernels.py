@@ -10,7 +10,7 @@ from peers import gerrytools_rate
 from timing import DATA, call_cost, scratch, study_of, table
 
 import manymaps
-from manymaps.orchestration.reconcile.work import prepare
+from manymaps.orchestration.reconcile.prepare import prepare_study
 from manymaps.study.reading import read_study
 from manymaps.study.setup import EnsembleSetup
 
@@ -25,7 +25,7 @@ QUIETLY: dict[str, Any] = {"in_process": True, "progress": False}
 
 
 def _samplers(state: dict[str, Any], **settings: Any) -> list[EnsembleSetup]:
-    jobs = prepare(read_study(study_of(state, **settings))).jobs
+    jobs = prepare_study(read_study(study_of(state, **settings))).jobs
     return [job.setup for job in jobs if job.setup]
 
 
@@ -82,13 +82,13 @@ def scores() -> None:
         manymaps.export(folder / "out", folder / "plans.ben")
         manymaps.export(folder / "out", folder / "graph.json")
         study["ensembles"]["e"]["scores"] = ["reock"]
-        (job,) = prepare(read_study(study), results.out, results.manifest).jobs
+        (job,) = prepare_study(read_study(study), results.out, results.manifest).jobs
 
         def ours(hulls: bool) -> float:
             to = Destination(results.out / job.record.folder, "timed", hulls, None)
             shards = list(results.views().ledgers["e"].shards())
             costs = [
-                call_cost(lambda: [rescore(job.ready.scorer, to, each) for each in shards])
+                call_cost(lambda: [rescore(job.prepared_state.scorer, to, each) for each in shards])
                 for _ in range(3)
             ]
             return 50_000 / min(cost.cpu for cost in costs)
@@ -97,7 +97,7 @@ def scores() -> None:
             results.manifest.states["S"].projection
         )
         # gerrytools refuses the file's few overlaps, so it gets the repaired polygons.
-        graph = job.ready.state.graph
+        graph = job.prepared_state.state.graph
         polygons.geometry = shapely.from_wkb(graph.polygons[graph.row.argsort()])
         five = [scoring.CutEdges(), scoring.PolsbyPopper(), scoring.RegionSplits("county")]
         five += [scoring.Seats(*VOTES.values()), scoring.EfficiencyGap(*VOTES.values())]

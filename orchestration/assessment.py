@@ -1,4 +1,4 @@
-"""A worker's look at an ensemble whose chains have ended: has it converged, and what does it show?"""
+"""Judges whether a finished ensemble has converged, and whether to extend its chains."""
 
 from manymaps.analysis.diagnostics.convergence import RULE, Verdict
 from manymaps.analysis.diagnostics.origins import unfinished
@@ -49,7 +49,7 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
 
 
 def assess_unfinished(record: EnsembleRecord, ledger: Ledger) -> Assessment | None:
-    """The assessment of an ensemble with a failed or missing chain; None for any other."""
+    """Return the assessment of an ensemble with a failed or missing chain, or else None."""
     if (reason := unfinished(record, ledger)) is None:
         return None
     return Assessment(

@@ -1,4 +1,4 @@
-"""An ensemble during a run: its tasks, and the ledger in which their shards are committed."""
+"""Runs one ensemble: hands its segments to workers, and commits their shards to its ledger."""
 
 import logging
 from collections.abc import Callable, Generator
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class EnsembleRun:
+    """The driver's view of one ensemble. `failure` is the error that stopped it, if any."""
+
     def __init__(self, job: Job, commits: Commits) -> None:
         self.job, self._commits = job, commits
         self.ledger: Ledger = read_ledger(commits.out, job.record)
@@ -36,126 +38,148 @@ class EnsembleRun:
         chains = max(job.ensemble.settings.chains, self.ledger.used_chains())
         self.ledger.chains = (self.ledger.chains + [[] for _ in range(chains)])[:chains]
         self.failure: Exception | None = None
-        self._to = Destination(
-            commits.out / job.record.folder, job.scores.scores, job.hulls, job.base
+        self._destination = Destination(
+            commits.out / job.record.folder, job.empty_ledger.scores, job.hulls, job.base
         )
-        found = self._to.folder.sizes()
-        clean_ensemble(self._to.folder, self.ledger, found)
-        self._lost, self._unscored = [], []
+        found = self._destination.folder.sizes()
+        clean_ensemble(self._destination.folder, self.ledger, found)
+        self._lost, self._unscored = [], []  # shards that lack their plans, and their scores
         for shard in self.ledger.shards():
             (assignments, *saved), scores = plan_files(shard), score_files(self.ledger, shard)
             if found.get(assignments) != shard.bytes or not all(map(found.get, saved)):
                 self._lost.append(shard)
-            if self.ledger.scores != self._to.scores or not all(map(found.get, scores)):
+            if self.ledger.scores != self._destination.scores or not all(map(found.get, scores)):
                 self._unscored.append(shard)
 
     def steps_left(self) -> list[int]:
-        """By chain."""
+        """Return how many steps each chain has yet to store."""
         steps = self.job.ensemble.settings.steps
         return [steps - done if self.job.setup else 0 for done in self.ledger.steps()]
 
     def steps(self) -> tuple[int, int]:
-        """Taken, and left."""
+        """Return how many steps the chains have stored, and how many are left."""
         return sum(self.ledger.steps()), sum(self.steps_left())
 
     def has_work(self) -> bool:
-        return bool(self._lost or self._unscored or any(self.steps_left()) or self._unassessed())
-
-    def _stamp(self) -> str:
-        record, release = self.job.record, library_versions()["manymaps"]
-        state = self.job.ready.record.folder  # the figures mark its named plans
-        return digest(
-            record.name, record.settings.recorded(), self._to.scores, state, release, RULE
+        """Tell whether the ensemble needs a worker for anything."""
+        return bool(
+            self._lost or self._unscored or any(self.steps_left()) or self._needs_assessment()
         )
 
-    def _unassessed(self) -> bool:
+    def _stamp(self) -> str:
+        """Return a digest of all that an assessment depends on."""
+        record, release = self.job.record, library_versions()["manymaps"]
+        state = self.job.prepared_state.record.folder  # the figures mark its named plans
+        return digest(
+            record.name, record.settings.recorded(), self._destination.scores, state, release, RULE
+        )
+
+    def _needs_assessment(self) -> bool:
         known = self.ledger.assessment
         finished = self.job.setup or self.ledger.status == "complete"
         return bool(finished) and (known is None or known.stamp != self._stamp())
 
     def begin(self) -> None:
-        if self.job.setup and (any(self.steps_left()) or self._unassessed()):
+        """Set the ledger's status for the run that is starting."""
+        if self.job.setup and (any(self.steps_left()) or self._needs_assessment()):
             self._commit(status="running", error=None, assessment=None)
         elif not self.job.setup and self.ledger.status == "running":  # its run was killed
             self._stop(status="interrupted")
         else:
-            self._commits.tell(self.job.record, self.ledger)
+            self._commits.notify(self.job.record, self.ledger)
 
-    def life(self, pool: Pool, most: int | None, progress: Callable[[], None]) -> Task:
-        """Mend, rescore, sample and assess. Under `max_steps`, the last two repeat."""
+    def task(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
+        """Redraw lost shards, rescore, sample, and assess convergence.
+
+        Under `max_steps`, the last two repeat until the chains agree.
+        """
         yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
         yield [self._rescore(pool, shard) for shard in self._unscored]
-        self._adopt_scores()
+        self._switch_to_new_scores()
         if not self.job.setup:  # so that one which had stopped in rescoring is assessed now
-            self._complete()
+            self._mark_complete()
         # Each round at least doubles the steps, up to max_steps.
-        while self.failure is None and (any(self.steps_left()) or self._unassessed()):
+        while self.failure is None and (any(self.steps_left()) or self._needs_assessment()):
             chains = [chain for chain, left in enumerate(self.steps_left()) if left]
-            yield [self._sample(pool, chain, most, progress) for chain in chains]
+            yield [self._sample(pool, chain, segment_steps, progress) for chain in chains]
             if self.failure is None and not (yield from self._assess()):
                 break
-        self._complete()
-        if self._to.folder.is_local:  # a worker that died in mid-write has left a partial file
-            clean_ensemble(self._to.folder, self.ledger, self._to.folder.sizes())
+        self._mark_complete()
+        if (
+            self._destination.folder.is_local
+        ):  # a worker that died in mid-write has left a partial file
+            clean_ensemble(self._destination.folder, self.ledger, self._destination.folder.sizes())
 
-    def _complete(self) -> None:
-        if self.failure is None and self._is_whole() and self.ledger.status != "complete":
+    def _mark_complete(self) -> None:
+        if self.failure is None and self._has_all_steps() and self.ledger.status != "complete":
             self._commit(status="complete", error=None, assessment=None)
 
-    def _is_whole(self) -> bool:
+    def _has_all_steps(self) -> bool:
         settings = self.job.ensemble.settings
         return settings.method == IMPORTED or min(self.ledger.steps()) >= settings.steps
 
     def _redraw(self, pool: Pool, chain: int) -> Task:
-        """In order, since each shard begins where the one before it ends."""
+        """Draw a chain's lost shards again, in order, since each begins where the last ends."""
         setup, shards = self.job.setup, self.ledger.chains[chain]
         try:
             for shard in (each for each in self._lost if each.chain == chain):
-                name = f"{self._to.folder}/assignments/{shard.file}"
+                name = f"{self._destination.folder}/assignments/{shard.file}"
                 if setup is None or self.job.record.stream_version != STREAM_VERSION:
                     raise StoreError(f"{name} is missing or cut short. Restore it from a copy.")
                 log.warning("%s is missing or cut short, and will be drawn again.", name)
                 segment = Segment.of(shards, shard)
-                yield Call(redraw, (pool.share(setup.spec), self._to, segment, shard))
+                yield Call(redraw, (pool.share(setup.spec), self._destination, segment, shard))
         except Exception as error:
-            self._fail(error, f"chain {chain}")
+            self._record_failure(error, f"chain {chain}")
 
     def _rescore(self, pool: Pool, shard: Shard) -> Task:
         try:
             if self.failure is None:
-                yield Call(rescore, (pool.share(self.job.ready.scorer), self._to, shard))
+                yield Call(
+                    rescore, (pool.share(self.job.prepared_state.scorer), self._destination, shard)
+                )
         except Exception as error:
-            self._fail(error, f"chain {shard.chain}")
+            self._record_failure(error, f"chain {shard.chain}")
 
-    def _adopt_scores(self) -> None:
-        """Readers see the old scores until every shard has the new."""
-        old, new = self.ledger.scores, self.job.scores
+    def _switch_to_new_scores(self) -> None:
+        """Point the ledger at the new scores, once every shard has them."""
+        old, new = self.ledger.scores, self.job.empty_ledger
         if old != new.scores and self.failure is None:
             self._commit(scores=new.scores, columns=new.columns, elections=new.elections)
-            self._to.folder.delete(old)
+            self._destination.folder.delete(old)
 
     def _sample(
-        self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
+        self, pool: Pool, chain: int, segment_steps: int | None, progress: Callable[[], None]
     ) -> Task:
+        """Run one chain to its end, a segment at a time, and commit each shard."""
         job, shards = self.job, self.ledger.chains[chain]
         assert job.setup is not None  # or there would be no steps left
-        shared = [pool.share(job.setup.spec), pool.share(job.ready.scorer), self._to]
-        segment = Segment(chain, shards[-1] if shards else None, job.ensemble.settings.steps, most)
+        shared = [
+            pool.share(job.setup.spec),
+            pool.share(job.prepared_state.scorer),
+            self._destination,
+        ]
+        segment = Segment(
+            chain, shards[-1] if shards else None, job.ensemble.settings.steps, segment_steps
+        )
         while self.steps_left()[chain] and self.failure is None:
             try:
                 after, shard = yield Call(run_segment, (*shared, segment))
             except Exception as error:
-                self._fail(error, f"chain {chain}")
+                self._record_failure(error, f"chain {chain}")
                 return
             segment = replace(segment, after=after)
             if shard is not None:
                 shards.append(shard)
                 last = self.failure is not None or not any(self.steps_left())
-                (self._commits.write if last else self._commits.write_soon)(job.record, self.ledger)
+                if last:
+                    self._commits.write(job.record, self.ledger)
+                else:
+                    self._commits.write_soon(job.record, self.ledger)
                 progress()
 
     def _assess(self) -> Generator[Call, Any, bool]:
-        """Returns whether the ensemble now has more steps to take."""
+        """Diagnose the finished chains, and return whether they now have more steps to take."""
         job = self.job
         can_extend = job.setup and job.record.stream_version == STREAM_VERSION
         max_steps = job.ensemble.settings.max_steps if can_extend else None
@@ -165,7 +189,7 @@ class EnsembleRun:
             )
         except Exception as error:
             if max_steps is not None:
-                self._fail(error, "its diagnosis")
+                self._record_failure(error, "its diagnosis")
             else:  # its plans are whole all the same
                 log.warning("The %s could not be diagnosed: %r", job.ensemble, error)
             return False
@@ -174,14 +198,15 @@ class EnsembleRun:
             return False
         log.info("The %s has not converged, and goes on to %s steps.", job.ensemble, f"{found:,}")
         self.job = job.extended(found)
-        self._commits.amend(self.job.record)  # so that a resume aims for the same steps
+        self._commits.replace_record(self.job.record)  # so that a resume aims for the same steps
         return True
 
     def interrupt(self) -> None:
+        """Record that the run ended before this ensemble did, if that is so."""
         if self.ledger.status == "running":
             self._stop(status="interrupted")
 
-    def _fail(self, error: Exception, where: str) -> None:
+    def _record_failure(self, error: Exception, where: str) -> None:
         if self.failure is None:
             self.failure = error
             self._stop(status="failed", error=f"{where} stopped: {cause(error)}")

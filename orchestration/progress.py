@@ -1,10 +1,11 @@
-"""The progress display, on stderr."""
+"""Shows a run's progress on stderr: a bar on a terminal, and otherwise a line now and then."""
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -13,12 +14,22 @@ LOG_EVERY = 30  # seconds between lines, where stderr is not a terminal
 RECENT = 200  # results over which the rate is taken
 
 
+class Stepping(Protocol):
+    """An ensemble or a search that is being run."""
+
+    def steps(self) -> tuple[int, int]:
+        """Return how many steps its chains have taken, and how many are left."""
+
+
+def _total_steps(runs: Sequence[Stepping]) -> tuple[int, int]:
+    counts = [each.steps() for each in runs]
+    return sum(taken for taken, _ in counts), sum(left for _, left in counts)
+
+
 @contextmanager
-def progress_display(
-    steps: Callable[[], list[tuple[int, int]]], show: bool
-) -> Iterator[Callable[[], None]]:
-    """Gives a function to call when `steps`, the counts taken and left, have changed."""
-    earlier, total = map(sum, zip((0, 0), *steps(), strict=True))
+def progress_display(runs: Sequence[Stepping], show: bool) -> Iterator[Callable[[], None]]:
+    """Show the progress of `runs`, and yield a function to call when they have taken steps."""
+    earlier, total = _total_steps(runs)
     console = Console(stderr=True, quiet=not (show and total), highlight=False)
     bar = Progress(
         BarColumn(20),
@@ -29,19 +40,19 @@ def progress_display(
         disable=not console.is_terminal,
     )
     printed = time.monotonic()
-    marks = deque([(printed, 0)], maxlen=RECENT)
+    history = deque([(printed, 0)], maxlen=RECENT)
     line = f"0 of {total:,} steps"
     task = bar.add_task(line, total=total)
 
     def update() -> None:
         nonlocal line, printed
-        taken, left = map(sum, zip(*steps(), strict=True))
+        taken, left = _total_steps(runs)
         now, done = time.monotonic(), taken - earlier
         if done > 0:
             # The first results wait for start-up and compilation, so the rate soon leaves them out.
-            marks.append((now, done))
-            then, by_then = marks[min(len(marks) // 4, 2)]
-            rate = max(done - by_then, 1) / max(now - then, 1e-3)
+            history.append((now, done))
+            then, done_then = history[min(len(history) // 4, 2)]
+            rate = max(done - done_then, 1) / max(now - then, 1e-3)
             remaining = timedelta(seconds=round(left / rate))
             line = f"{done:,} of {done + left:,} steps, {rate:,.0f} steps/s, {remaining} left"
             bar.update(task, completed=done, total=done + left, description=line)

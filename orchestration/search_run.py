@@ -1,4 +1,4 @@
-"""A search during a run: several chains climb at once, and the best plan of all is kept."""
+"""Runs one search: several chains look for a better plan at once, and the best of all is kept."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from manymaps.orchestration.segments import Segment
 from manymaps.sampler.chain import BEST, ChainSpec, Checkpoint, Drawn
 from manymaps.sampler.core.changes import one_plan
 from manymaps.store.backends.folder import Folder, digest
-from manymaps.store.records import SearchRecord
+from manymaps.store.records import Manifest, SearchRecord, write_manifest
 from manymaps.store.shards import (
     BEST_PLAN,
     read_arrays,
@@ -27,7 +27,7 @@ PLAN, STEPS, MERITS = "present plan", "steps so far", "merits so far"
 def search_segment(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
     """Take a search's next segment, on a worker."""
     at = segment.checkpoint(spec, folder)
-    return spec.advance(segment.chain, at, segment.steps, segment.most)
+    return spec.advance(segment.chain, at, segment.steps, segment.most_steps)
 
 
 class SearchRun:
@@ -37,36 +37,49 @@ class SearchRun:
         self.setup, self._settings = setup, setup.ensemble.settings
         self.failure: Exception | None = None
         self._record = new_record(setup.ensemble, setup)
-        self._folder = out / self._record.folder
+        self._out, self._folder = out, out / self._record.folder
         # The manifest lists a search only once it ends, so its settings may change until then.
         stamp = digest(
             self._record.model_dump(), setup.weights.tobytes(), setup.state.graph.unit.tolist()
         )
-        self._checkpoints = self._folder / "checkpoints" / stamp
-        self._at: dict[int, Checkpoint] = {}
+        self._checkpoint_folder = self._folder / "checkpoints" / stamp
+        self._latest: dict[int, Checkpoint] = {}
         self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self._settings.chains)]
         for chain in range(self._settings.chains):
-            if self._checkpoints.has(f"{chain}.parquet"):
+            if self._checkpoint_folder.has(f"{chain}.parquet"):
                 self._load(chain)
 
     def steps(self) -> tuple[int, int]:
-        """How many steps the chains have taken, and how many are left."""
-        done = sum(each.stored for each in self._at.values())
+        """Return how many steps the chains have taken, and how many are left."""
+        done = sum(each.stored for each in self._latest.values())
         return done, self._settings.steps * self._settings.chains - done
 
-    def tasks(self, pool: Pool, most: int | None, progress: Callable[[], None]) -> list[Task]:
-        """A task for each chain. `most` caps the steps of a segment."""
-        return [self._climb(pool, chain, most, progress) for chain in range(self._settings.chains)]
-
-    def _climb(
-        self, pool: Pool, chain: int, most: int | None, progress: Callable[[], None]
+    def task(
+        self,
+        pool: Pool,
+        manifest: Manifest,
+        segment_steps: int | None,
+        progress: Callable[[], None],
     ) -> Task:
-        spec, steps, at = pool.share(self.setup.spec), self._settings.steps, self._at.get(chain)
+        """Run every chain to its end, and then add the search to the manifest."""
+        yield [
+            self._run_chain(pool, chain, segment_steps, progress)
+            for chain in range(self._settings.chains)
+        ]
+        if self.failure is None:
+            manifest.searches.append(self._store_best_plan())
+            write_manifest(self._out, manifest)
+            self._folder.delete("checkpoints")
+
+    def _run_chain(
+        self, pool: Pool, chain: int, segment_steps: int | None, progress: Callable[[], None]
+    ) -> Task:
+        spec, steps, at = pool.share(self.setup.spec), self._settings.steps, self._latest.get(chain)
         while self.failure is None and (at is None or at.stored < steps):
             try:
-                segment = Segment(chain, at, steps, most)
+                segment = Segment(chain, at, steps, segment_steps)
                 drawn = yield Call(search_segment, (spec, self._folder, segment))
-                at = self._at[chain] = drawn.checkpoint
+                at = self._latest[chain] = drawn.checkpoint
                 self._merits[chain].append((at.stored, drawn.best))
                 self._save(chain)
             except Exception as error:
@@ -75,26 +88,23 @@ class SearchRun:
             progress()
 
     def _save(self, chain: int) -> None:
-        at, (steps, merits) = self._at[chain], map(np.array, zip(*self._merits[chain], strict=True))
+        at = self._latest[chain]
+        steps, merits = map(np.array, zip(*self._merits[chain], strict=True))
         arrays = at.saved | {PLAN: at.assignment, STEPS: steps, MERITS: merits}
-        write_arrays(self._checkpoints, f"{chain}.parquet", arrays)
+        write_arrays(self._checkpoint_folder, f"{chain}.parquet", arrays)
 
     def _load(self, chain: int) -> None:
-        saved = read_arrays(self._checkpoints, f"{chain}.parquet")
+        saved = read_arrays(self._checkpoint_folder, f"{chain}.parquet")
         plan, steps, merits = (saved.pop(name) for name in (PLAN, STEPS, MERITS))
-        self._at[chain] = Checkpoint(plan, int(steps[-1]), saved=saved)
+        self._latest[chain] = Checkpoint(plan, int(steps[-1]), saved=saved)
         self._merits[chain] = list(zip(steps.tolist(), merits.tolist(), strict=True))
 
-    def finish(self) -> SearchRecord:
+    def _store_best_plan(self) -> SearchRecord:
         """Store the best plan, which among equals is the first chain's, and give its record."""
         winner = int(np.argmax([merits[-1][1] for merits in self._merits]))
-        plan, base = self._at[winner].saved[BEST], self.setup.base
+        plan, base = self._latest[winner].saved[BEST], self.setup.base
         write_assignments(self._folder, BEST_PLAN, one_plan(plan if base is None else plan[base]))
         write_weights(self._folder, self.setup.weights)
         sign = 1 if self._settings.maximize else -1
         progress = [[(steps, sign * merit) for steps, merit in chain] for chain in self._merits]
         return SearchRecord(**dict(self._record), best=progress[winner][-1][1], progress=progress)
-
-    def drop_checkpoints(self) -> None:
-        """Delete the checkpoints, once the manifest lists the search."""
-        self._folder.delete("checkpoints")

@@ -1,4 +1,4 @@
-"""The calls that workers make: draw a segment of a chain, and write it and its scores as a shard.
+"""What workers do: draw a segment of a chain, and write its plans and scores as a shard.
 
 Each call's files depend only on its arguments, so making a call twice does no harm.
 """
@@ -45,16 +45,16 @@ class Segment:
     chain: int
     after: Checkpoint | Shard | None  # where to go on from; None is the chain's start
     steps: int  # that the chain is to store in all
-    most: int | None  # that this segment may store
+    most_steps: int | None  # that this segment may store
 
     @staticmethod
     def of(shards: list[Shard], shard: Shard) -> "Segment":
-        """The segment that gave one of a chain's shards."""
+        """Return the segment that gave one of a chain's shards."""
         before = next((each for each in shards if each.last_step == shard.first_step - 1), None)
         return Segment(shard.chain, before, shard.last_step, None)
 
     def checkpoint(self, spec: ChainSpec, folder: Folder) -> Checkpoint:
-        """Where the chain stands as the segment begins."""
+        """Return where the chain stands as the segment begins."""
         if self.after is None:
             return spec.start(self.chain)
         return checkpoint_after(folder, self.after) if isinstance(self.after, Shard) else self.after
@@ -66,7 +66,7 @@ def run_segment(
     """Draw a segment and store it. There is no shard if the segment was all burn-in."""
     began = time.thread_time()
     at = segment.checkpoint(spec, to.folder)
-    drawn = spec.advance(segment.chain, at, segment.steps, segment.most)
+    drawn = spec.advance(segment.chain, at, segment.steps, segment.most_steps)
     if drawn.changes is None:
         return drawn.checkpoint, None
     shard = store_shard(scorer, to, segment.chain, drawn)
@@ -104,7 +104,7 @@ def _write_plans(folder: Folder, chain: int, drawn: Drawn) -> Shard:
 
 
 def checkpoint_after(folder: Folder, shard: Shard) -> Checkpoint:
-    """Where a chain stands at the end of a stored shard."""
+    """Return where a chain stands at the end of a stored shard."""
     check_hash(folder, shard)
     plan = shard_plans(folder / "assignments", shard.file)(np.array([shard.last_step]))[0] - 1
     saved = read_arrays(folder / "saved", shard.file) if shard.saved else {}

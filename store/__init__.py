@@ -1,1 +1,1 @@
-"""Plans, graphs and the record of a run, to and from OUT."""
+"""Reads and writes OUT, the folder of a study's results: its plans, graphs and records."""

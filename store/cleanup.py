@@ -1,4 +1,4 @@
-"""Clear what a run that died left behind. Only the writer may, and only files of our own making."""
+"""Deletes what a killed run left behind. Only the writer may, and only files that manymaps made."""
 
 import re
 from collections.abc import Collection
@@ -12,7 +12,7 @@ _SHARD = r"(assignments|saved|scores-[0-9a-f]{12}/\w+)/chain=\d+/\d{10}-\d{10}\.
 
 
 def clean_out(out: Folder, manifest: Manifest) -> None:
-    """Temporary files, and earlier versions of the states."""
+    """Delete OUT's temporary files, and earlier versions of its states."""
     for name in out.names():
         if re.fullmatch(_TEMPORARY, name):
             out.delete(name)
@@ -25,7 +25,10 @@ def clean_out(out: Folder, manifest: Manifest) -> None:
 
 
 def clean_ensemble(folder: Folder, ledger: Ledger, found: Collection[str]) -> None:
-    """Of the files `found`, those that a reader's glob would wrongly take for the ensemble's."""
+    """Delete the uncommitted shards and temporary files among those `found` in a folder.
+
+    A reader's glob would wrongly take them for the ensemble's.
+    """
     committed = {
         name for shard in ledger.shards() for name in plan_files(shard) + score_files(ledger, shard)
     }

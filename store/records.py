@@ -1,4 +1,7 @@
-"""The manifest, which says what OUT holds, and each ensemble's ledger of committed shards."""
+"""The records in OUT: the manifest, which says what it holds, and each ensemble's ledger.
+
+A ledger lists an ensemble's shards, which are the files of its plans.
+"""
 
 import platform
 import uuid
@@ -22,12 +25,16 @@ IMPORTED = "imported"  # in place of a method, for plans that another tool drew
 
 
 class PlanRecord(BaseModel):
+    """The manifest's entry for a named plan."""
+
     folder: str
     districts: int
     faults: list[str] = []  # why it is not contiguous
 
 
 class StateRecord(BaseModel):
+    """The manifest's entry for a state: how it was read, and where it is stored."""
+
     folder: str
     settings: StateSettings
     inputs: dict[str, str]  # each file's SHA-256
@@ -41,6 +48,8 @@ class StateRecord(BaseModel):
 
 
 class EnsembleRecord(BaseModel):
+    """The manifest's entry for an ensemble: how it is drawn, and where it is stored."""
+
     name: str
     table: str
     folder: str
@@ -53,13 +62,15 @@ class EnsembleRecord(BaseModel):
 
 
 class SearchRecord(EnsembleRecord):
-    """A finished search. Its best plan is a named plan of its state."""
+    """The manifest's entry for a finished search. Its best plan is a named plan of its state."""
 
     best: float
     progress: list[list[tuple[int, float]]]  # by chain: steps taken, and the best score by then
 
 
 class Manifest(BaseModel):
+    """The contents of `manifest.json`: the study, and every state, ensemble and search in OUT."""
+
     format: int
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     versions: dict[str, str] = {}  # of the libraries in the latest run
@@ -70,6 +81,7 @@ class Manifest(BaseModel):
     searches: list[SearchRecord] = []
 
     def ensemble(self, name: str) -> EnsembleRecord:
+        """Return the record of the ensemble with this name, or raise an `InputError`."""
         by_name = {record.name: record for record in self.ensembles}
         if name not in by_name:
             raise InputError(f'there is no ensemble "{name}".', suggestion(name, by_name))
@@ -77,7 +89,7 @@ class Manifest(BaseModel):
 
 
 class Shard(BaseModel):
-    """One stretch of one chain."""
+    """A ledger's entry for one shard: the file that holds a segment of one chain."""
 
     chain: int
     first_step: int
@@ -92,11 +104,12 @@ class Shard(BaseModel):
 
     @property
     def file(self) -> str:
+        """The shard's path, within the folder of assignments or of any table of scores."""
         return shard_file(self.chain, self.first_step, self.last_step)
 
 
 class Assessment(BaseModel):
-    """What an ensemble showed when its chains last ended."""
+    """An ensemble's verdict on convergence, with its metrics, from when its chains last ended."""
 
     stamp: str  # of all that it depends on
     converged: bool
@@ -107,7 +120,10 @@ class Assessment(BaseModel):
 
 
 class Ledger(BaseModel):
-    """A shard is part of an ensemble once it is listed here, and not before."""
+    """The contents of an ensemble's `ledger.json`: its status, and its committed shards.
+
+    A shard is part of an ensemble once it is listed here, and not before.
+    """
 
     status: Literal["running", "complete", "interrupted", "failed"] = "running"
     error: str | None = None
@@ -119,42 +135,47 @@ class Ledger(BaseModel):
     assessment: Assessment | None = None
 
     def shards(self) -> Iterator[Shard]:
+        """Yield every shard, chain by chain and in order of steps."""
         for chain in self.chains:
             yield from chain
 
     def rejections(self) -> dict[str, int]:
-        """Proposals turned down, by reason. A rebuilt ledger gives none, since some are unknown."""
+        """Count the refused proposals by reason. A rebuilt ledger does not know, and gives none."""
         counts = (Counter(shard.rejections) for shard in self.shards() if not self.rebuilt)
         return dict(sum(counts, Counter()))
 
     def cpu_seconds(self) -> float | None:
+        """Return the CPU time that the shards took, or None if the ledger was rebuilt."""
         return None if self.rebuilt else sum(shard.cpu_seconds for shard in self.shards())
 
     def used_chains(self) -> int:
-        """How many chains it takes to hold every shard."""
+        """Return how many chains it takes to hold every shard."""
         return max((shard.chain + 1 for shard in self.shards()), default=0)
 
     def steps(self) -> list[int]:
+        """Return how many steps each chain has stored."""
         return [chain[-1].last_step if chain else 0 for chain in self.chains]
 
 
 def plan_files(shard: Shard) -> list[str]:
-    """A shard's files that only sampling can make, by their paths in the ensemble's folder."""
+    """List a shard's files that only sampling can make, by their paths in the ensemble's folder."""
     folders = ["assignments", "saved"] if shard.saved else ["assignments"]
     return [f"{folder}/{shard.file}" for folder in folders]
 
 
 def score_files(ledger: Ledger, shard: Shard) -> list[str]:
-    """A shard's tables of scores, by their paths in the ensemble's folder."""
+    """List a shard's tables of scores, by their paths in the ensemble's folder."""
     return [f"{ledger.scores}/{table}/{shard.file}" for table in ledger.columns]
 
 
 def shard_file(chain: int, first_step: int, last_step: int) -> str:
+    """Return the path of the shard that holds these steps of a chain."""
     return f"chain={chain}/{first_step:010}-{last_step:010}.parquet"
 
 
 @cache
 def library_versions() -> dict[str, str]:
+    """Return the installed versions of Python and of the libraries that results depend on."""
     return {"python": platform.python_version()} | {
         name: version(name) for name in LIBRARIES.split()
     }
@@ -165,6 +186,7 @@ class _Format(BaseModel):
 
 
 def read_manifest(out: Folder) -> Manifest | None:
+    """Read OUT's manifest. Return None if it has none."""
     if not out.has(MANIFEST):
         return None
     text = out.read(MANIFEST)
@@ -182,6 +204,7 @@ def read_manifest(out: Folder) -> Manifest | None:
 
 
 def read_ledger(out: Folder, ensemble: EnsembleRecord) -> Ledger:
+    """Read an ensemble's ledger. Raise a `StoreError` if it is missing or damaged."""
     try:
         return Ledger.model_validate_json((out / ensemble.folder).read(LEDGER))
     except ValidationError as error:
@@ -191,15 +214,20 @@ def read_ledger(out: Folder, ensemble: EnsembleRecord) -> Ledger:
 
 
 def write_manifest(out: Folder, manifest: Manifest) -> None:
+    """Replace OUT's manifest, all at once."""
     out.write(MANIFEST, manifest.model_dump_json(indent=2).encode())
 
 
 def write_ledger(out: Folder, ensemble: EnsembleRecord, ledger: Ledger) -> None:
+    """Replace an ensemble's ledger, all at once. This commits the shards that it lists."""
     (out / ensemble.folder).write(LEDGER, ledger.model_dump_json().encode())
 
 
 def refuse_stale_scores(state: StateRecord, name: str, ledger: Ledger) -> None:
-    """Named plans get a changed input's scores at once, and an ensemble once it is rescored."""
+    """Refuse to compare a plan with an ensemble that has the scores of earlier inputs.
+
+    Named plans get a changed input's scores at once, but an ensemble only once it is rescored.
+    """
     if state.scores and ledger.scores not in state.scores:
         raise StoreError(
             f'ensemble "{name}" still has the scores of earlier inputs, so it cannot be set beside'

@@ -1,4 +1,4 @@
-"""Shards, which hold only changes, as tables with a row for every step.
+"""Presents shards, which hold only changes, as tables with a row for every step.
 
 DuckDB hands a query's filter to an Arrow dataset, but does not carry it through an UNNEST. So the
 rows are made here, a block at a time, and only for the shards and steps that the filter can match.
@@ -24,6 +24,8 @@ Array = NDArray[Any]
 
 
 class StepRange(NamedTuple):
+    """Some successive steps of one chain, and the shard's file that holds them."""
+
     chain: int
     first_step: int
     last_step: int
@@ -31,9 +33,10 @@ class StepRange(NamedTuple):
 
 
 class StepScan(ds.Dataset):
-    """Each row of a shard holds until the next row with the same `slot`: a district or election.
+    """An Arrow dataset of a table of scores, with rows for every step.
 
-    With `every` above 1, only the steps that are its multiples appear.
+    A row of a shard holds until the next row with the same `slot`, which is the column of districts
+    or of elections. With `every` above 1, only the steps that are its multiples appear.
     """
 
     def __init__(
@@ -52,9 +55,11 @@ class StepScan(ds.Dataset):
 
     @property
     def schema(self) -> pa.Schema:
+        """The columns: the chain, the step, and the stored ones."""
         return self._schema
 
     def scanner(self, columns: list[str] | None = None, filter: Any = None, **_: Any) -> Any:
+        """Return what DuckDB reads the wanted columns from, in the rows that pass `filter`."""
         wanted = self._schema.names if columns is None else columns
         schema = pa.schema([self._schema.field(name) for name in wanted])
         batches = self._batches(schema, filter)
@@ -65,14 +70,14 @@ class StepScan(ds.Dataset):
         needed = [name for name in self._schema.names if name in {*schema.names, *tested}]
         prune = condition if set(tested) & set(KEYS.names) else None
         size = max(1, BLOCK_ROWS // self._width) * self._every
-        for part in _matching(self._parts, prune, self._schema):
+        for part in _matching_ranges(self._parts, prune, self._schema):
             make_rows = self._open(part, needed)
             first = -(-part.first_step // self._every) * self._every
             blocks = [
                 part._replace(first_step=step, last_step=min(step + size - 1, part.last_step))
                 for step in range(first, part.last_step + 1, size)
             ]
-            for block in _matching(blocks, prune, self._schema):
+            for block in _matching_ranges(blocks, prune, self._schema):
                 steps = np.arange(block.first_step, block.last_step + 1, self._every)
                 rows = make_rows(steps)
                 if "chain" in needed:
@@ -88,17 +93,20 @@ class StepScan(ds.Dataset):
         keys = ["first_step"] if self._slot is None else ["first_step", self._slot]
         table = self._folder.read_table(part.file, list(dict.fromkeys(keys + values)))
         table = table.combine_chunks()
-        holding = _holding(table, self._slot)
+        rows_at = _row_finder(table, self._slot)
 
         def make_rows(steps: Array) -> dict[str, Any]:
-            rows = pa.array(holding(steps))
+            rows = pa.array(rows_at(steps))
             return {name: table[name].take(rows) for name in values}
 
         return make_rows
 
 
 class AssignmentScan(StepScan):
-    """A row for every step and unit. `node` gives each unit's position in the stored order."""
+    """An Arrow dataset with a row for every step and unit, which gives the unit's district.
+
+    `node` gives each unit's position in the stored order.
+    """
 
     def __init__(
         self,
@@ -127,12 +135,15 @@ class AssignmentScan(StepScan):
 
 
 def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
-    """A function from a shard's steps to their plans, as [step, position] districts from 1."""
+    """Open a shard, and return a function from its steps to their plans.
+
+    The plans are an array of [step, position], with districts from 1.
+    """
     table = folder.read_table(name).combine_chunks()
-    holding, district = _holding(table, "district"), table["district"].to_numpy()
+    rows_at, district = _row_finder(table, "district"), table["district"].to_numpy()
 
     def plans(steps: Array) -> Array:
-        rows = holding(steps)
+        rows = rows_at(steps)
         offset, runs = run_bounds(table["lengths"].chunk(0).take(rows))
         start, stop = runs.reshape(-1, 2).T
         row = np.repeat(np.arange(len(rows)), np.diff(offset) // 2)
@@ -145,15 +156,15 @@ def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
 _STEP_COLUMNS = ("first_step", "last_step")
 
 
-def _holding(table: pa.Table, slot_column: str | None) -> Callable[[Array], Array]:
-    """A function from evenly spaced steps to the rows that hold at each, step by step."""
+def _row_finder(table: pa.Table, slot_column: str | None) -> Callable[[Array], Array]:
+    """Return a function from evenly spaced steps to the rows that hold at each, step by step."""
     first_step = table["first_step"].to_numpy()
     slot = np.zeros(len(table), np.int32)
     if slot_column is not None:
         slot = pc.dictionary_encode(table[slot_column].combine_chunks()).indices.to_numpy()
     slots, row = int(slot.max()) + 1, np.arange(len(table), dtype=np.int32)
 
-    def holding(steps: Array) -> Array:
+    def rows_at(steps: Array) -> Array:
         every = steps[1] - steps[0] if len(steps) > 1 else 1
         begun = first_step <= steps[-1]
         since = np.maximum(first_step[begun] - steps[0] + every - 1, 0) // every
@@ -161,13 +172,15 @@ def _holding(table: pa.Table, slot_column: str | None) -> Callable[[Array], Arra
         np.maximum.at(latest, since * slots + slot[begun], row[begun])
         return np.maximum.accumulate(latest.reshape(-1, slots), axis=0).ravel()
 
-    return holding
+    return rows_at
 
 
 def _tested_columns(schema: pa.Schema, condition: Any) -> list[str]:
-    """The columns that a filter mentions: those without which it cannot be applied."""
+    """List the columns that a filter mentions: those without which it cannot be applied."""
+    if condition is None:
+        return []
     tested = []
-    for name in schema.names if condition is not None else ():
+    for name in schema.names:
         try:
             ds.dataset(schema.empty_table().drop_columns(name)).scanner(filter=condition)
         except pa.ArrowInvalid:
@@ -175,8 +188,10 @@ def _tested_columns(schema: pa.Schema, condition: Any) -> list[str]:
     return tested
 
 
-def _matching(parts: Sequence[StepRange], condition: Any, schema: pa.Schema) -> Sequence[StepRange]:
-    """The parts whose chain and steps do not rule out the filter. No file is opened."""
+def _matching_ranges(
+    parts: Sequence[StepRange], condition: Any, schema: pa.Schema
+) -> Sequence[StepRange]:
+    """Keep the ranges whose chain and steps do not rule out the filter. No file is opened."""
     if condition is None or not parts:
         return parts
     chain, step = pc.field("chain"), pc.field("step")

@@ -1,4 +1,7 @@
-"""Assignments and scores as Parquet. Nothing here needs the compiler, so queries start quickly."""
+"""Reads and writes an ensemble's Parquet files: shards of plans and scores, and edge weights.
+
+Importing this does not import numba, so queries start quickly.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +17,10 @@ if TYPE_CHECKING:
 
 
 def write_assignments(folder: Folder, name: str, changes: "Changes") -> pa.Buffer:
-    """A district is stored as lengths, which alternately skip and take units.
+    """Write a segment's plans, with a row for each district as it is drawn. Return the bytes.
 
-    They are small numbers, so split into byte planes they compress to about a byte each.
+    A district is stored as lengths, which alternately skip and take units. They are small numbers,
+    so split into byte planes they compress to about a byte each.
     """
     lengths = np.empty_like(changes.runs)
     np.subtract(changes.runs[1:], changes.runs[:-1], out=lengths[1:])
@@ -40,7 +44,7 @@ def write_assignments(folder: Folder, name: str, changes: "Changes") -> pa.Buffe
 
 
 def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The offsets of each row's runs, and the runs' starts and stops."""
+    """Turn stored lengths into the offsets of each row's runs, and the runs' starts and stops."""
     offset = lengths.offsets.to_numpy()
     offset = offset - offset[0]
     runs = lengths.flatten().to_numpy(zero_copy_only=False, writable=True)
@@ -50,6 +54,7 @@ def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def read_changes(folder: Folder, name: str) -> "Changes":
+    """Read the plans that `write_assignments` wrote."""
     from manymaps.sampler.core.changes import Changes
 
     table = folder.read_table(name)
@@ -62,19 +67,22 @@ WEIGHTS, BASE, BEST_PLAN = "weights.parquet", "base.parquet", "best.parquet"
 
 
 def write_weights(folder: Folder, weights: NDArray[Any]) -> None:
+    """Write the λ of each edge that an ensemble's chains use."""
     folder.write_table(WEIGHTS, pa.table({"weight": weights}))
 
 
 def read_weights(folder: Folder) -> NDArray[Any]:
+    """Read the λ of each edge that an ensemble's chains use."""
     return folder.read_table(WEIGHTS)["weight"].to_numpy()
 
 
 def write_base(folder: Folder, node: NDArray[Any]) -> None:
+    """Write each unit's House district, for an ensemble on a House map."""
     folder.write_table(BASE, pa.table({"house_position": node.astype(np.int32)}))
 
 
 def read_base(out: Folder, record: EnsembleRecord) -> NDArray[Any] | None:
-    """For an ensemble on a House map: each unit's House district, as a position in the shards."""
+    """Read each unit's House district, as a position in the shards; None without a House map."""
     if record.settings.base is None:
         return None
     return (out / record.folder).read_table(BASE)[0].to_numpy()
@@ -87,13 +95,16 @@ def write_arrays(folder: Folder, name: str, arrays: dict[str, NDArray[Any]]) -> 
 
 
 def read_arrays(folder: Folder, name: str) -> dict[str, NDArray[Any]]:
-    """The arrays that `write_arrays` stored."""
+    """Read the arrays that `write_arrays` stored."""
     table = folder.read_table(name)
     return {key: np.array(table[key][0].values) for key in table.column_names}
 
 
 def write_scores(folder: Folder, name: str, table: pa.Table) -> None:
-    """Fractions do not compress and integers pack well, so no compressor is worth its time."""
+    """Write one table of a shard's scores.
+
+    Fractions do not compress and integers pack well, so no compressor is worth its time.
+    """
     integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
     folder.write_table(
         name,
@@ -108,6 +119,7 @@ def write_scores(folder: Folder, name: str, table: pa.Table) -> None:
 
 
 def column_types(table: pa.Table) -> dict[str, str]:
+    """Return the Arrow type of each column, as a ledger records it."""
     return {
         field.name: "string" if pa.types.is_dictionary(field.type) else str(field.type)
         for field in table.schema

@@ -1,4 +1,4 @@
-"""A state's graph, polygons and named plans in OUT, so that OUT stands without the input files."""
+"""Stores a state's graph and polygons in OUT, so that OUT stands without the input files."""
 
 import json
 
@@ -16,7 +16,10 @@ from manymaps.store.scan import shard_plans
 
 
 def write_graph(folder: Folder, graph: DualGraph, units: pa.Table, edges: pa.Table) -> None:
-    """`units` and `edges` are the views' rows. A unit's position is its place in every shard."""
+    """Write a state's graph and polygons. `units` and `edges` are the rows of those views.
+
+    A unit's position in these files is its position in every shard.
+    """
     units = units.add_column(0, "position", pa.array(np.arange(len(units), dtype=np.int32)))
     for name, values in graph.tallies.items():
         if name.lower() != "population":
@@ -47,7 +50,7 @@ def write_graph(folder: Folder, graph: DualGraph, units: pa.Table, edges: pa.Tab
 
 
 def file_names(record: StateRecord) -> list[str]:
-    """Every file in a state's folder."""
+    """List every file that a state's folder should have."""
     optional = {"regions": record.settings.regions, "polygons": record.projection}
     names = ["units", "edges", "input_rows", *(name for name in optional if optional[name])]
     tables = ["assignments", "plans", "districts"]
@@ -59,6 +62,7 @@ def file_names(record: StateRecord) -> list[str]:
 
 
 def read_state(out: Folder, record: StateRecord) -> State:
+    """Read a state back from OUT, with its elections and named plans."""
     folder = out / record.folder
     units, edges = _arrays(folder, "units.parquet"), _arrays(folder, "edges.parquet")
     elections = record.settings.elections

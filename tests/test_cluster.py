@@ -127,7 +127,7 @@ def test_a_lease_refuses_a_second_writer_and_fences_out_a_lapsed_one(s3, monkeyp
             pass
     assert not has_writer(out)
 
-    monkeypatch.setattr(lease.Lease, "beat", lambda *_: None)  # as if the machine slept
+    monkeypatch.setattr(lease.Lease, "keep_renewing", lambda *_: None)  # as if the machine slept
     monkeypatch.setattr(lease, "TRUST", 0.5)
     monkeypatch.setattr(lease, "EXPIRY", 1)
     with writer_lock(out):
@@ -149,7 +149,7 @@ def test_a_driver_killed_on_s3(s3, study, tmp_path):
     with running("run", path, "--out", out, "--segment-steps", 50) as driver:
         until(lambda: plans_in(out), "a commit")
         driver.kill()
-    assert plans_in(out) < 10_000 and lease.EXPIRY + lease.BEAT < 30
+    assert plans_in(out) < 10_000 and lease.EXPIRY + lease.RENEW_EVERY < 30
     assert fingerprints(run(study, out)) == fingerprints(run(study, tmp_path / "local"))
     manymaps.verify(out)
 

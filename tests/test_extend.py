@@ -75,7 +75,7 @@ def test_changes_that_would_alter_plans_are_refused(study, synthetic, tmp_path, 
     refused("districts = 4, not 5", districts=5)
     refused(r"'1 \+ length', not 'length'", weights={"name": "mine", "sql": "length"})
     refused("the population differs", {"file": str(tmp_path / "other.parquet")})
-    monkeypatch.setattr("manymaps.orchestration.reconcile.work.STREAM_VERSION", 10**6)
+    monkeypatch.setattr("manymaps.orchestration.reconcile.matching.STREAM_VERSION", 10**6)
     refused("whose sampler draws other plans", steps=400)
     (out / "manifest.json").unlink()
     del before[out / "manifest.json"]

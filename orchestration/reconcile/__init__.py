@@ -1,1 +1,1 @@
-"""Sets a study against what OUT already holds, to find what to draw, mend or refuse."""
+"""Compares a study with what OUT already holds, to find what to draw, mend or refuse."""

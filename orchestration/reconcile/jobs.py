@@ -1,4 +1,4 @@
-"""An ensemble made ready to run, and what OUT is to record of it."""
+"""`Job`: one ensemble for a run to bring up to date, and the record that OUT keeps of it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from manymaps.study.setup import EnsembleSetup
 
 
 def new_record(ensemble: Ensemble, setup: EnsembleSetup | None) -> EnsembleRecord:
+    """Return the manifest's entry for an ensemble or a search that begins now."""
     return EnsembleRecord(
         name=ensemble.name,
         table=ensemble.table,
@@ -32,15 +33,18 @@ def new_record(ensemble: Ensemble, setup: EnsembleSetup | None) -> EnsembleRecor
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """An ensemble together with its prepared state, and what OUT holds of it so far."""
+
     ensemble: Ensemble
-    ready: PreparedState
+    prepared_state: PreparedState
     # None for one that is imported or has left the study, and only keeps its scores current.
     setup: EnsembleSetup | None
-    base: Array | None
-    before: EnsembleRecord | None  # as OUT has it
+    base: Array | None  # by unit: its House district, if the chains divide a House map
+    before: EnsembleRecord | None  # as OUT has it; None for a new ensemble
 
     @cached_property
     def record(self) -> EnsembleRecord:
+        """The ensemble's entry in the manifest, with its present name and settings."""
         if self.before is None:
             return new_record(self.ensemble, self.setup)
         update = {"name": self.ensemble.name, "settings": self.ensemble.recorded()}
@@ -48,22 +52,24 @@ class Job:
 
     @property
     def hulls(self) -> bool:
+        """Whether the ensemble asks for Reock or the convex hull, which cost time."""
         return bool(self.ensemble.settings.scores)
 
     @cached_property
-    def scores(self) -> Ledger:
-        """An empty ledger that names the scores this ensemble should have."""
-        scorer = self.ready.scorer
+    def empty_ledger(self) -> Ledger:
+        """An empty ledger that names the scores which this ensemble should have."""
+        scorer = self.prepared_state.scorer
         tables = scorer.score(
-            one_plan(np.zeros(len(self.ready.graph.population), int)), 1, self.hulls
+            one_plan(np.zeros(len(self.prepared_state.graph.population), int)), 1, self.hulls
         )
         return Ledger(
-            scores=self.ready.scores_folder(self.hulls),
+            scores=self.prepared_state.scores_folder(self.hulls),
             columns={name: column_types(table) for name, table in tables.items()},
             elections=list(scorer.elections),
         )
 
     def extended(self, steps: int) -> "Job":
+        """Return the same job with longer chains."""
         ensemble = self.ensemble.with_settings(steps=steps)
         setup = self.setup and replace(
             self.setup, ensemble=ensemble, stored_weights=self.setup.weights
@@ -71,7 +77,8 @@ class Job:
         return replace(self, ensemble=ensemble, setup=setup, before=self.record)
 
     def check(self) -> None:
-        if self.hulls and self.ready.state.graph.polygons is None:
+        """Raise an `InputError` if the ensemble cannot be drawn or scored."""
+        if self.hulls and self.prepared_state.state.graph.polygons is None:
             raise InputError(
                 f"{self.ensemble} asks for {self.ensemble.settings.scores[0]}, which needs polygons.",
                 "Give the state as polygons, or remove `scores`.",
@@ -80,9 +87,10 @@ class Job:
             self.setup.check(draw_a_start=self.before is None)
 
     def create(self, out: Folder) -> None:
+        """Make a new ensemble's folder, with its edge weights, its House map and an empty ledger."""
         folder = out / self.record.folder
         if self.setup:
             write_weights(folder, self.setup.weights)
         if self.base is not None:
             write_base(folder, self.base)
-        write_ledger(out, self.record, self.scores)
+        write_ledger(out, self.record, self.empty_ledger)

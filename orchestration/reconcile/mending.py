@@ -1,6 +1,6 @@
-"""Put back files that OUT has lost, from the study's inputs and from the files that remain.
+"""Makes files that OUT has lost again, from the study's inputs and from the files that remain.
 
-Lost shards and scores are not made here, since that takes workers.
+Lost shards and scores take workers to make, so `ensemble_run.py` sees to those.
 """
 
 import logging
@@ -59,27 +59,28 @@ def mend(study: Study, out: Folder, manifest: Manifest) -> None:
                 _mend_ensemble(out, record, state)
 
 
-def _beyond_mending(folder: Folder, name: str, why: str) -> StoreError:
+def _cannot_mend(folder: Folder, name: str, why: str) -> StoreError:
     return StoreError(f"{folder}/{name} is missing, and {why}. Restore it from a copy.")
 
 
-def _report(folder: Folder, name: str) -> None:
+def _log_mended(folder: Folder, name: str) -> None:
     log.warning("%s/%s was missing, and has been made again.", folder, name)
 
 
 def _mend_best_plan(out: Folder, search: SearchRecord, state: StateRecord) -> None:
-    """A search's plan is also among its state's named plans."""
+    """Restore a search's best plan from its copy among the state's named plans."""
     folder, plan = out / search.folder, state.plans.get(search.name)
     if not folder.has(BEST_PLAN):
         if plan is None or not (out / plan.folder).has("assignments.parquet"):
-            raise _beyond_mending(folder, BEST_PLAN, "its state has no copy of it")
+            raise _cannot_mend(folder, BEST_PLAN, "its state has no copy of it")
         folder.write(BEST_PLAN, (out / plan.folder).read("assignments.parquet"))
-        _report(folder, BEST_PLAN)
+        _log_mended(folder, BEST_PLAN)
 
 
 def _mend_state(
     study: Study, out: Folder, name: str, record: StateRecord, searches: list[SearchRecord]
 ) -> None:
+    """Make a state's lost files from its input files, which must not have changed."""
     folder, settings = out / record.folder, record.settings
     if not (lost := sorted(set(stored_states.file_names(record)) - set(folder.sizes()))):
         return
@@ -94,18 +95,19 @@ def _mend_state(
         )
     state = read_state(settings, study.folder)
     found = {each.name: best_plan(out, each, state) for each in searches}
-    ready = stored_state(name, record, state, hulls=False).with_plans(found)
-    made = ready.record
+    prepared_state = stored_state(name, record, state, hulls=False).with_plans(found)
+    made = prepared_state.record
     if (made.edges, made.graph) != (record.edges, record.graph or made.graph):
-        raise _beyond_mending(folder, lost[0], "this release makes another graph of the inputs")
+        raise _cannot_mend(folder, lost[0], "this release makes another graph of the inputs")
     with tempfile.TemporaryDirectory() as scratch:
-        ready.write(folder_at(scratch))
+        prepared_state.write(folder_at(scratch))
         for file in lost:
             folder.write(file, (folder_at(scratch) / made.folder).read(file))
-            _report(folder, file)
+            _log_mended(folder, file)
 
 
 def _mend_ensemble(out: Folder, record: EnsembleRecord, stored: StateRecord) -> None:
+    """Make the lost edge weights, House map or ledger of an ensemble or a search."""
     folder, settings = out / record.folder, record.settings
     is_search = isinstance(record, SearchRecord)
     needed = {
@@ -122,23 +124,23 @@ def _mend_ensemble(out: Folder, record: EnsembleRecord, stored: StateRecord) -> 
     if WEIGHTS in lost and has_inputs(record, state):
         write_weights(folder, setup.weights)
         if not is_search or record.fingerprints is not None:  # format 1 stored none for a search
-            _report(folder, WEIGHTS)
+            _log_mended(folder, WEIGHTS)
     if BASE in lost:
         if settings.base not in state.plans:
-            raise _beyond_mending(folder, BASE, f'the plan "{settings.base}" has left OUT')
+            raise _cannot_mend(folder, BASE, f'the plan "{settings.base}" has left OUT')
         write_base(folder, np.asarray(setup.base))
-        _report(folder, BASE)
+        _log_mended(folder, BASE)
     if LEDGER in lost:
-        ready = stored_state(settings.state, stored, state, bool(settings.scores))
-        job = Job(Ensemble.stored(record), ready, None, read_base(out, record), record)
+        prepared_state = stored_state(settings.state, stored, state, bool(settings.scores))
+        job = Job(Ensemble.stored(record), prepared_state, None, read_base(out, record), record)
         chains = _find_shards(folder, record)
         found = {"chains": chains, "status": "interrupted", "rebuilt": any(chains)}
-        write_ledger(out, record, job.scores.model_copy(update=found))
-        _report(folder, LEDGER)
+        write_ledger(out, record, job.empty_ledger.model_copy(update=found))
+        _log_mended(folder, LEDGER)
 
 
 def _find_shards(folder: Folder, record: EnsembleRecord) -> list[list[Shard]]:
-    """Each chain's shards, from step 1 as far as they follow on from one another.
+    """List each chain's shards, from step 1 as far as they follow on from one another.
 
     One that was written but never committed will do, as it holds the very plans that were due.
     """
@@ -153,10 +155,12 @@ def _find_shards(folder: Folder, record: EnsembleRecord) -> list[list[Shard]]:
         first = 1
         while first in last_step[chain]:
             last = last_step[chain].pop(first)
-            shards.append(_shard(folder, chain, first, last, shards[-1].moves if shards else 0))
+            shards.append(
+                _shard_record(folder, chain, first, last, shards[-1].moves if shards else 0)
+            )
             first = last + 1
         if max(last_step[chain].values(), default=0) >= first:
-            raise _beyond_mending(
+            raise _cannot_mend(
                 folder,
                 LEDGER,
                 f"so is step {first:,} of chain {chain}. To draw the chain again from there, move"
@@ -165,11 +169,12 @@ def _find_shards(folder: Folder, record: EnsembleRecord) -> list[list[Shard]]:
         chains.append(shards)
     longest = max(shard.last_step for shards in chains for shard in shards) if all(chains) else 0
     if record.settings.method == IMPORTED and longest != record.settings.steps:
-        raise _beyond_mending(folder, LEDGER, "so are some of the imported plans")
+        raise _cannot_mend(folder, LEDGER, "so are some of the imported plans")
     return chains
 
 
-def _shard(folder: Folder, chain: int, first: int, last: int, moves_before: int) -> Shard:
+def _shard_record(folder: Folder, chain: int, first: int, last: int, moves_before: int) -> Shard:
+    """Return a ledger's entry for a stored shard, whose rejections and CPU time are unknown."""
     name, saved = shard_file(chain, first, last), folder / "saved"
     data, changes = (folder / "assignments").read(name), read_changes(folder / "assignments", name)
     return Shard(

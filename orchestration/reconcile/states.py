@@ -1,6 +1,8 @@
-"""A study's state made ready: read from its files, or from OUT where they have not changed."""
+"""Loads a study's states: from their input files, or from OUT if those have not changed."""
 
 import hashlib
+import logging
+import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan, pieces_fault
+from manymaps.geography.readers.files import files_of
 from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
 from manymaps.geography.state import State
@@ -16,43 +19,52 @@ from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.graph import Graph, kernel_graph
 from manymaps.scoring.engine import definitions_digest
 from manymaps.scoring.measures import edges_table, units_table
-from manymaps.scoring.scorer import Scorer, make_scorer
+from manymaps.scoring.scorer import Scorer, check_tally_names, make_scorer
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder, digest, folder_name
-from manymaps.store.records import PlanRecord, SearchRecord, StateRecord
+from manymaps.store.records import FORMAT, Manifest, PlanRecord, SearchRecord, StateRecord
 from manymaps.store.scan import shard_plans
 from manymaps.store.shards import BEST_PLAN, write_assignments
+from manymaps.study.reading import Study
 from manymaps.study.setup import district_labels
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedState:
+    """A state that has been read, with what sampling, scoring and storing it need."""
+
     name: str
     settings: StateSettings
-    inputs: dict[str, str]
+    inputs: dict[str, str]  # each input file's SHA-256
     state: State
     before: State | None  # as OUT has it, which may be the same object
     hulls: bool  # whether anything needs Reock or the convex hull
 
     def with_plans(self, plans: dict[str, NamedPlan]) -> "PreparedState":
-        """The state with the best plans of its searches."""
-        for name in set(plans) & set(self.settings.plans):
-            raise InputError(f'OUT has a search called "{name}", so no plan can be.', "Rename it.")
+        """Return the state with the best plans of its searches among its named plans."""
+        if taken := sorted(set(plans) & set(self.settings.plans)):
+            raise InputError(
+                f'OUT has a search called "{taken[0]}", so no plan can be.', "Rename it."
+            )
         if set(plans) <= set(self.state.plans):
             return self
         return replace(self, state=replace(self.state, plans=self.state.plans | plans))
 
     @cached_property
     def graph(self) -> Graph:
+        """The state's graph, in the form that the samplers take."""
         return kernel_graph(self.state.graph.population, self.state.graph.edges)
 
     @cached_property
     def scorer(self) -> Scorer:
+        """The scorer of this state's plans."""
         return make_scorer(self.state, self.hulls or bool(self.state.plans))
 
     @cached_property
     def scores_digest(self) -> str:
-        """Of all that the scores of a plan depend on."""
+        """A digest of all that the scores of a plan depend on."""
         scorer, sha = self.scorer, hashlib.sha256()
         for array in scorer.terms.inputs():
             sha.update(array.tobytes())
@@ -61,10 +73,12 @@ class PreparedState:
         )
 
     def scores_folder(self, hulls: bool) -> str:
+        """Return the name of the folder, within an ensemble's, that holds its scores."""
         return f"scores-{digest(self.scores_digest, hulls)}"
 
     @cached_property
     def record(self) -> StateRecord:
+        """The state's entry in the manifest. Its folder's name changes with its contents."""
         settings, graph = self.settings.model_dump(), self.state.graph
         contents = settings, self.inputs, sorted(self.state.plans), definitions_digest()
         folder = f"states/{folder_name(self.name, *contents)}"
@@ -90,6 +104,7 @@ class PreparedState:
         )
 
     def write(self, out: Folder) -> None:
+        """Write the state's graph, and its named plans with their scores, to OUT."""
         graph = self.state.graph
         stored_states.write_graph(
             out / self.record.folder, graph, units_table(graph), edges_table(graph)
@@ -101,13 +116,34 @@ class PreparedState:
                 folder.write_table(f"{table}.parquet", rows)
 
 
-def prepare_state(
+def study_state(
+    study: Study, name: str, out: Folder | None, before: Manifest | None
+) -> PreparedState:
+    """Prepare one state of a study, with the plans that its searches in OUT have found."""
+    manifest = before or Manifest(format=FORMAT)
+    every = [each.settings for each in study.ensembles]
+    every += [record.settings for record in manifest.ensembles]
+    hulls = any(settings.scores for settings in every if settings.state == name)
+    old = (out, manifest.states[name]) if out and name in manifest.states else None
+    prepared = _read_or_reuse(name, study.states[name], study.folder, hulls, old)
+    check_tally_names(prepared.state)
+    if prepared.state is not prepared.before:
+        for repair in prepared.state.repairs:
+            log.info("%s: %s", name, textwrap.shorten(repair, 300))  # the manifest has it whole
+    found = [record for record in manifest.searches if record.settings.state == name]
+    return prepared.with_plans(
+        {record.name: best_plan(out, record, prepared.state) for record in found if out}
+    )
+
+
+def _read_or_reuse(
     name: str,
     settings: StateSettings,
     folder: Path,
     hulls: bool,
     before: tuple[Folder, StateRecord] | None,
 ) -> PreparedState:
+    """Read a state from its files, unless OUT holds it from the same files and settings."""
     inputs = input_hashes(settings, folder)
     old = None if before is None else stored_states.read_state(*before)
     now = repr((inputs, settings.model_dump()))  # as text, since the order of parties matters
@@ -120,11 +156,12 @@ def prepare_state(
 
 
 def stored_state(name: str, record: StateRecord, state: State, hulls: bool) -> PreparedState:
-    """A state as OUT records it."""
+    """Prepare a state as OUT records it, without its input files."""
     return PreparedState(name, record.settings, record.inputs, state, state, hulls)
 
 
 def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
+    """Return the SHA-256 of each file that a state is read from."""
     hashes = {}
     for name, path in input_files(settings, folder).items():
         with path.open("rb") as file:
@@ -133,30 +170,22 @@ def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
 
 
 def input_files(settings: StateSettings, folder: Path) -> dict[str, Path]:
-    """Every file that the state is read from, by its path as the study would write it."""
+    """Return every file that a state is read from, by its path as the study would write it."""
     files = {}
     for name in settings.files():
         path = folder / name
         if not path.exists():
             raise InputError(f"there is no file {path}.", "A path is relative to the study file.")
-        for part in _parts(path):
+        for part in files_of(path):
             files[(Path(name).parent / part.relative_to(path.parent)).as_posix()] = part
     return files
 
 
-def _parts(path: Path) -> list[Path]:
-    """The files that make up a data set: a shapefile has several, and a geodatabase is a folder."""
-    if path.is_dir():
-        return sorted(each for each in path.rglob("*") if each.is_file())
-    if path.suffix.lower() != ".shp":
-        return [path]
-    sidecars = (".shp", ".shx", ".dbf", ".prj", ".cpg")
-    beside = (each for each in path.parent.iterdir() if each.stem == path.stem)
-    return sorted(each for each in beside if each.suffix.lower() in sidecars)
-
-
 def _in_stored_order(name: str, state: State, old: State) -> State:
-    """A changed input may add columns and plans, but the stored chains ran on its graph."""
+    """Put a state that was read again in the stored order of units, or refuse it.
+
+    A changed input may add columns and plans, but must keep the graph that the chains ran on.
+    """
     graph, difference = state.graph, None
     if ids := set(graph.unit) ^ set(old.graph.unit):
         difference = f"its units differ, as in {', '.join(sorted(ids)[:3])}"
@@ -177,6 +206,6 @@ def _in_stored_order(name: str, state: State, old: State) -> State:
 
 
 def best_plan(out: Folder, record: SearchRecord, state: State) -> NamedPlan:
-    """The plan that a stored search found."""
+    """Read the plan that a stored search found."""
     plan = shard_plans(out / record.folder, BEST_PLAN)(np.array([1]))[0]
     return NamedPlan((plan - 1).astype(np.uint16), district_labels(record.settings, state))

@@ -1,4 +1,4 @@
-"""Whether a state still has the inputs that a stored ensemble or search was drawn on."""
+"""Checks that a state still has the inputs that a stored ensemble or search was drawn on."""
 
 import math
 from typing import TypeVar
@@ -20,19 +20,24 @@ Record = TypeVar("Record", bound=EnsembleRecord)
 
 
 def stored_setup(record: EnsembleRecord, state: State) -> EnsembleSetup:
-    """A stored ensemble or search, set up on a state."""
+    """Set up a stored ensemble or search on a state."""
     graph = kernel_graph(state.graph.population, state.graph.edges)
     return EnsembleSetup(Ensemble.stored(record), state, graph)
 
 
 def has_inputs(record: EnsembleRecord, state: State) -> bool:
-    """Once an ensemble has left the study, the plans, tallies or regions that it used may go too."""
+    """Tell whether a state has every plan, tally and region that a stored ensemble used.
+
+    They may leave the study once the ensemble has.
+    """
     return None not in fingerprints(Ensemble.stored(record).settings, state).values()
 
 
 def migrated(record: Record, *states: State | None) -> Record:
-    """A record of format 1 with fingerprints, from the first state that its digests agree with."""
-    for state in states if record.fingerprints is None else ():
+    """Give a record of format 1 fingerprints, from the first state that its digests agree with."""
+    if record.fingerprints is not None:
+        return record
+    for state in states:
         if state and has_inputs(record, state) and not _changed_since_format_1(record, state):
             found = fingerprints(Ensemble.stored(record).settings, state)
             return record.model_copy(update={"fingerprints": found, "dependencies": {}})
@@ -40,7 +45,7 @@ def migrated(record: Record, *states: State | None) -> Record:
 
 
 def changed_input(out: Folder, record: EnsembleRecord, state: State) -> str | None:
-    """A clause on an input that the state has with other values than the plans were drawn on."""
+    """Return a clause that names an input which has changed since the plans were drawn, if any."""
     if record.fingerprints is None:
         if has_inputs(record, state) and (what := _changed_since_format_1(record, state)):
             return f"{what} has changed"
@@ -56,7 +61,7 @@ def changed_input(out: Folder, record: EnsembleRecord, state: State) -> str | No
 
 
 def has_stored_weights(out: Folder, record: EnsembleRecord, setup: EnsembleSetup) -> bool:
-    """Whether the setup's λ is the stored one. Format 1 stored none for a search."""
+    """Tell whether the setup's λ is the stored one. Format 1 stored none for a search."""
     settings, folder = setup.ensemble.settings, out / record.folder
     if settings.weights in (None, "standard") or not folder.has(WEIGHTS):
         return True

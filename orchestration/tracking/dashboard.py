@@ -1,9 +1,9 @@
-"""What MLflow shows of a finished ensemble, all from the subsample that its verdict rests on."""
+"""Computes the metrics and figures that MLflow shows for a finished ensemble."""
 
 import math
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from manymaps.analysis.draws import QUANTILES, RANKED_SHARE, Draws, Score
 from manymaps.analysis.reference_plans import named_plan
 from manymaps.analysis.results import Results
 from manymaps.analysis.wording import subsample, title
-from manymaps.orchestration.tracking.tracker import Summary
 from manymaps.store.backends.folder import digest
 from manymaps.store.records import EnsembleRecord
 
@@ -23,7 +22,15 @@ WORST = {"rhat": max, "ess_bulk": min, "ess_tail": min}
 STATISTICS = ("mean", "sd", "mcse", *WORST)
 
 
+class Summary(NamedTuple):
+    """An ensemble's metrics, and its figures as PNG files."""
+
+    metrics: dict[str, float]
+    images: dict[str, bytes] = {}  # by file name
+
+
 def summarise(results: Results, record: EnsembleRecord) -> Summary:
+    """Summarise an ensemble, from the same subsample that its verdict rests on."""
     from manymaps.analysis.figures.charts import png
 
     draws = Draws(results, record.name)
@@ -53,7 +60,7 @@ def _metrics(draws: Draws, screening: Screening) -> Iterator[tuple[str, float]]:
 
 
 def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]]":
-    """With fixed margins, since fitting them would draw each figure twice."""
+    """Draw the figures. Their margins are fixed, since fitting them would draw each twice."""
     from manymaps.analysis.figures import charts
 
     def figure(x: str, y: str) -> "Figure":
@@ -90,6 +97,6 @@ def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]
 
 
 def metric_name(text: str) -> str:
-    """MLflow refuses most punctuation in a key. A name that loses some is kept unique."""
+    """Return a name as a unique key for MLflow, which refuses most punctuation."""
     safe = re.sub(r"[^\w -]", "_", text)[:100]
     return safe if safe == text else f"{safe}-{digest(text)[:6]}"

@@ -1,4 +1,4 @@
-"""MLflow's database: whether this MLflow can use it, and how an SQLite one is made or mended."""
+"""Checks that this MLflow can use a database, and creates, upgrades or replaces an SQLite one."""
 
 import hashlib
 import logging
@@ -28,12 +28,12 @@ FAULTS = {
     "damaged": "is damaged, or was left half made",
 }
 TABLES = {"experiments", "experiment_tags", "runs", "tags", "params", "metrics", "latest_metrics"}
-PATIENCE = 600  # seconds, for a database to be made or upgraded
+TIMEOUT = 600  # seconds, for a database to be made or upgraded
 _SQLITE = re.compile(r"sqlite(?:\+pysqlite)?:///(.+?)(?:\?(\w+=[^/?]*))?", re.DOTALL)
 
 
 def sqlite_uri(file: Path, options: dict[str, str] | None = None) -> str:
-    """A URI that opens `file`, whatever characters its path has, with any SQLAlchemy.
+    """Return a URI that opens `file`, whatever characters its path has, with any SQLAlchemy.
 
     Before 2.1, SQLAlchemy decodes nothing and ends a path at "?", so SQLite decodes the path. The
     driver is named because MLflow would otherwise make a folder called "file:".
@@ -45,7 +45,7 @@ def sqlite_uri(file: Path, options: dict[str, str] | None = None) -> str:
 
 
 def parse_sqlite_uri(uri: str) -> tuple[Path, dict[str, str]] | None:
-    """The file and the options that a user's URI names, if it is an SQLite file's."""
+    """Return the file and the options that a user's URI names, if it is an SQLite file's."""
     if (match := _SQLITE.fullmatch(uri)) is None or match[1] == ":memory:":
         return None
     options = dict(parse_qsl(match[2] or ""))
@@ -57,7 +57,7 @@ def parse_sqlite_uri(uri: str) -> tuple[Path, dict[str, str]] | None:
 
 
 def condition(uri: str, every_page: bool = False) -> Condition:
-    """How a database stands to this MLflow. `every_page` has SQLite look for damage throughout.
+    """Say whether a database's schema suits this MLflow. `every_page` looks for damage too.
 
     MLflow cannot be asked, since it migrates an older database as soon as it opens it.
     """
@@ -94,7 +94,10 @@ def _migrations() -> Any:
 
 
 def refuse_unusable(uri: str, file: Path | None) -> None:
-    """Say what would mend a database that is not ours to change. Only a file's URI is quoted."""
+    """Refuse a user's database that this MLflow cannot use, and say what would mend it.
+
+    Only a file's URI is quoted, as another may hold a password.
+    """
     if (found := condition(uri)) in ("current", "empty"):
         return
     command = f"mlflow db upgrade {shlex.quote(uri) if file else 'URI'}"
@@ -110,25 +113,25 @@ def create(file: Path) -> None:
     """Make a database that appears whole or not at all, unless another process does so first."""
     data = _new_database()
     file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_name(f".{file.name}.lock"), timeout=PATIENCE):
+    with FileLock(file.with_name(f".{file.name}.lock"), timeout=TIMEOUT):
         if not file.exists():
-            _put(file, data)
+            _replace_database(file, data)
 
 
 def mend(file: Path) -> None:
-    """Make OUT's own database usable, keeping a copy of what was there. Hold OUT's lock."""
+    """Make OUT's own database usable, keeping a copy of the old. The caller holds OUT's lock."""
     found = condition(sqlite_uri(file), every_page=True) if file.exists() else "empty"
     if found == "current":
         return
     if not file.exists() or file.stat().st_size == 0:
-        _put(file, _new_database())
+        _replace_database(file, _new_database())
         return
     upgraded = _upgraded(file) if found == "older" else None
     data, old = upgraded or _new_database(), file.read_bytes()
     # Named by its content, so attempts on a full disk do not pile up copies.
     kept = file.with_stem(f"{file.stem}-old-{hashlib.sha256(old).hexdigest()[:8]}")
     folder_at(file.parent).write(kept.name, old)
-    _put(file, data, kept)
+    _replace_database(file, data, kept)
     log.warning(
         "%s %s. %s The old file is kept as %s.",
         file,
@@ -140,8 +143,8 @@ def mend(file: Path) -> None:
     )
 
 
-def _put(file: Path, data: bytes, kept: Path | None = None) -> None:
-    """SQLite would apply an earlier database's journals to the new one, so they go with the old."""
+def _replace_database(file: Path, data: bytes, kept: Path | None = None) -> None:
+    """Write a database, and move away any old journals, which SQLite would apply to it."""
     for suffix in ("-journal", "-wal", "-shm"):
         if (journal := Path(f"{file}{suffix}")).exists():
             journal.replace(f"{kept or file.with_stem(f'{file.stem}-old')}{suffix}")
@@ -159,13 +162,13 @@ def _new_database() -> bytes:
 
 
 def _upgraded(file: Path) -> bytes | None:
-    """An upgraded copy, if MLflow can make one. A migration that fails cannot be undone."""
+    """Return an upgraded copy, if MLflow can make one. A migration that fails cannot be undone."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy.db")
         with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
         command = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(copy)]
-        done = subprocess.run(command, capture_output=True, cwd=folder, timeout=PATIENCE)
+        done = subprocess.run(command, capture_output=True, cwd=folder, timeout=TIMEOUT)
         if done.returncode == 0 and condition(sqlite_uri(copy)) == "current":
             return copy.read_bytes()
         return None

@@ -1,4 +1,4 @@
-"""The settings that MLflow works under while manymaps uses it. The caller gets its own back."""
+"""Sets MLflow's environment variables while manymaps uses it, and then restores the caller's."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The store where MLflow keeps its runs, and the experiment in it that manymaps logs to."""
+"""Chooses and opens the store where MLflow keeps its runs, and the experiment to log to."""
 
 import logging
 import os
@@ -9,6 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from manymaps.errors import InputError, StoreError
+from manymaps.orchestration.tracking.artifact_paths import (
+    ARTIFACTS,
+    EXPERIMENT,
+    EXPERIMENT_TAG,
+    follow_move,
+)
 from manymaps.orchestration.tracking.database import (
     create,
     mend,
@@ -16,7 +22,6 @@ from manymaps.orchestration.tracking.database import (
     refuse_unusable,
     sqlite_uri,
 )
-from manymaps.orchestration.tracking.moves import ARTIFACTS, EXPERIMENT, EXPERIMENT_TAG, follow_move
 from manymaps.store.backends.folder import Folder
 
 log = logging.getLogger(__name__)
@@ -48,7 +53,7 @@ class TrackingStore:
         return client
 
     def experiment_id(self, client: Any, name: str | None) -> str:
-        """The id of the named experiment, or of the default one. It is made if it is new."""
+        """Return the id of the named experiment, or of the default one. A new one is created."""
         name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
         if (experiment := client.get_experiment_by_name(name)) is None:
             # MLflow would put a database's artifacts in the current folder.
@@ -61,7 +66,7 @@ class TrackingStore:
         return experiment.experiment_id
 
     def explain(self, error: BaseException) -> str:
-        """Why the store failed, and the fix. Most errors' own text can quote a password."""
+        """Say why the store failed, and the fix. An error's own text could quote a password."""
         if isinstance(error, InputError | StoreError):
             return str(error)
         kind = getattr(error, "error_code", type(error).__name__)
@@ -76,7 +81,7 @@ class TrackingStore:
 
 
 def tracking_store(out: Folder, given: str | None) -> TrackingStore:
-    """The store that is given, or else the environment's, or else OUT's."""
+    """Return the store that is given, or else the environment's, or else OUT's."""
     if not (uri := given or os.environ.get("MLFLOW_TRACKING_URI")):
         return default_store(out)
     if (parsed := parse_sqlite_uri(uri)) is None:
@@ -85,7 +90,10 @@ def tracking_store(out: Folder, given: str | None) -> TrackingStore:
 
 
 def default_store(out: Folder) -> TrackingStore:
-    """SQLite cannot live on S3. A file in the current folder, or behind a link, may be a user's."""
+    """Return the SQLite store in OUT, or in the current folder if OUT is on S3.
+
+    A file in the current folder, or behind a link, may be a user's, so it is not OUT's own.
+    """
     file = Path(out.root if out.is_local else Path.cwd(), DATABASE)
     if not out.is_local:
         log.warning("OUT is on S3 and there is no tracking URI, so MLflow's store is %s.", file)

@@ -1,4 +1,4 @@
-"""MLflow's UI, serving OUT's store."""
+"""`ui`, which serves MLflow's web pages for the runs of one OUT."""
 
 import os
 import subprocess
@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from typing import Any
 
 from manymaps.errors import InputError, RunError
+from manymaps.orchestration.tracking.artifact_paths import ARTIFACTS, RUN_TAG
 from manymaps.orchestration.tracking.database import condition
 from manymaps.orchestration.tracking.environment import NO_OUTSIDE_CALLS, mlflow_settings
-from manymaps.orchestration.tracking.moves import ARTIFACTS, RUN_TAG
+from manymaps.orchestration.tracking.run_writer import RunWriter, stored_ledger
 from manymaps.orchestration.tracking.store import TrackingStore, default_store
-from manymaps.orchestration.tracking.tracker import RunWriter, stored_ledger
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
 from manymaps.store.backends.lock import has_writer, writer_lock
@@ -25,10 +25,18 @@ class Server(subprocess.Popen[bytes]):
 
 
 def ui(out: str | os.PathLike[str], port: int = 5000, *, experiment: str | None = None) -> Server:
-    """Start the MLflow UI for OUT's own store, on loopback. End the process when you are done.
+    """Start MLflow's web interface for OUT's own store, on this machine's loopback address.
 
-    The store is first made, mended or brought up to date from the ledgers. The process's `address`
-    is that of `experiment`, which by default is the one with OUT's newest run.
+    The store is first made, mended or brought up to date from what OUT holds.
+
+    Args:
+        out: The results of a run.
+        port: The port to serve on.
+        experiment: The experiment to show. By default it is the one with OUT's newest run.
+
+    Returns:
+        The server's process, a `subprocess.Popen` whose `address` is the page to open. Call its
+        `terminate` when you are done.
     """
     folder = folder_at(out)
     if (manifest := read_manifest(folder)) is None:
@@ -37,7 +45,7 @@ def ui(out: str | os.PathLike[str], port: int = 5000, *, experiment: str | None 
     assert store.file is not None
     with mlflow_settings():
         try:
-            prepare = _as_it_stands if has_writer(folder) else _brought_up_to_date
+            prepare = _find_experiment if has_writer(folder) else _update_store
             shown = prepare(folder, store, manifest, experiment)
         except InputError:
             raise
@@ -55,9 +63,7 @@ def ui(out: str | os.PathLike[str], port: int = 5000, *, experiment: str | None 
     return server
 
 
-def _brought_up_to_date(
-    out: Folder, store: TrackingStore, manifest: Manifest, name: str | None
-) -> str:
+def _update_store(out: Folder, store: TrackingStore, manifest: Manifest, name: str | None) -> str:
     """Send all that OUT holds to the store, and give the experiment's id."""
     with writer_lock(out) if store.own else nullcontext():
         client = store.open()
@@ -71,10 +77,10 @@ def _brought_up_to_date(
         return writer.experiment
 
 
-def _as_it_stands(
+def _find_experiment(
     out: Folder, store: TrackingStore, manifest: Manifest, name: str | None
 ) -> str | None:
-    """The experiment's id, if it has one yet, in a store that we may not write to just now."""
+    """Return the experiment's id, if it has one yet, without writing to the store."""
     from mlflow import MlflowClient
 
     if not (store.file and store.file.exists() and condition(store.uri, store.own) == "current"):

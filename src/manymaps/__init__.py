@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that a command pays only for the libraries that it needs.
-_HOMES = {
+_MODULES = {
     "Chain": "api.chain",
     "DualGraph": "geography.graph",
     "Results": "analysis.results",
@@ -67,16 +67,23 @@ _HOMES = {
 
 
 def open(out: str | os.PathLike[str]) -> "Results":
-    """The results in OUT."""
+    """Open the results of a run, to query, diagnose, compare or report on them.
+
+    Args:
+        out: The folder or `s3://` URI that the run wrote to. The run may still be going.
+
+    Returns:
+        The results. Each of their calls sees what has been stored by then.
+    """
     from manymaps.analysis.results import Results
 
     return Results(out)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'manymaps' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"manymaps.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"manymaps.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The writer's lock on a disk, and the refusal that a second writer gets."""
+"""Locks an OUT that is on a disk, and words the error that a second writer gets."""
 
 import errno
 from pathlib import Path
@@ -14,13 +14,14 @@ NO_LOCKS = {errno.ENOSYS, errno.EOPNOTSUPP}
 
 
 def in_use(out: Folder) -> InputError:
-    """The refusal that a second writer gets."""
+    """Return the error that a second writer gets."""
     return InputError(
         f"another run is writing to {out}.", "Wait for it, or use another OUT.", marker_note(out)
     )
 
 
 def marker_note(out: Folder) -> str:
+    """Explain the marker file, if OUT has one in place of a lock. Otherwise return no text."""
     if not (out.is_local and out.has(MARKER)):
         return ""
     return (

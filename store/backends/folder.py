@@ -1,4 +1,4 @@
-"""OUT, as files that appear whole or not at all."""
+"""`Folder`, through which OUT is read and written. A file appears whole or not at all."""
 
 import os
 import re
@@ -21,12 +21,13 @@ PARTIAL = ".partial"
 
 @dataclass(frozen=True)
 class Folder:
-    """A folder on a disk. `store.s3.Bucket` is the same on S3."""
+    """A folder on a disk. `folder / name` is a subfolder, and `s3.Bucket` is the same on S3."""
 
     root: str
 
     @property
     def is_local(self) -> bool:
+        """Whether the folder is on a disk, and not on S3."""
         return type(self) is Folder
 
     def __str__(self) -> str:
@@ -36,14 +37,16 @@ class Folder:
         return replace(self, root=f"{self.root}/{name}")
 
     def has(self, name: str) -> bool:
+        """Tell whether a file exists."""
         return Path(self.root, name).exists()
 
     def names(self) -> list[str]:
+        """List the files and folders directly inside, sorted."""
         folder = Path(self.root)
         return sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
 
     def sizes(self) -> dict[str, int]:
-        """Of every file at any depth, by its path from here."""
+        """Return the size in bytes of every file at any depth, by its path from here."""
         found = {}
         for parent, _, names in os.walk(self.root):
             for path in (Path(parent, name) for name in names):
@@ -55,10 +58,12 @@ class Folder:
         return pa.OSFile(f"{self.root}/{name}")
 
     def read(self, name: str) -> bytes:
+        """Read a file. Raise a `StoreError` if it is missing or unreadable."""
         with self._reading(name), self._open(name) as file:
             return file.read()
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """Read a Parquet file, or some of its columns, and check its pages' checksums."""
         with self._reading(name), self._open(name) as file:
             parquet = pq.ParquetFile(file, page_checksum_verification=True)
             return parquet.read(columns, use_threads=False)
@@ -73,6 +78,7 @@ class Folder:
             raise StoreError(f"{self}/{name} cannot be read: {error}") from error
 
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
+        """Create or replace a file, all at once."""
         path = Path(self.root, name)
         # No .parquet at its end, or a reader's glob would find it half written.
         partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
@@ -90,6 +96,7 @@ class Folder:
                 partial.unlink()
 
     def write_table(self, name: str, table: pa.Table, **options: Any) -> pa.Buffer:
+        """Write a Parquet file, with pyarrow's `options`, and return its bytes."""
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, write_page_checksum=True, **{"compression": "zstd", **options})
         data = sink.getvalue()
@@ -97,7 +104,7 @@ class Folder:
         return data
 
     def delete(self, name: str) -> None:
-        """A file, or a folder with all that it holds."""
+        """Delete a file, or a folder with all that it holds. It need not exist."""
         path = Path(self.root, name)
         with suppress(FileNotFoundError):
             if path.is_dir():
@@ -107,9 +114,10 @@ class Folder:
 
 
 def digest(*values: object) -> str:
+    """Return a short hash of some plain values, which is the same in every process."""
     return sha256(repr(values).encode()).hexdigest()[:12]
 
 
 def folder_name(name: str, *identity: object) -> str:
-    """A name that is safe in any path, recognisable, and unique to `identity`."""
+    """Return a name that is safe in any path, recognisable, and unique to `identity`."""
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}-{digest(name, *identity)}"

@@ -1,6 +1,7 @@
-"""The writer's lock on S3: an object that its holder keeps rewriting, by conditional puts.
+"""Locks an OUT on S3 with a lease: an object that its holder keeps rewriting.
 
-No two machines' clocks are compared. A lease's age is by the server's own clock.
+Every write of it is conditional. No two machines' clocks are compared, since a lease's age is by
+the server's own clock.
 """
 
 import logging
@@ -14,54 +15,62 @@ from typing import NamedTuple
 
 from manymaps.errors import StoreError
 from manymaps.store.backends.disk_lock import LOCK, in_use
-from manymaps.store.backends.s3 import Bucket, Overtaken, fences
+from manymaps.store.backends.s3 import Bucket, ConditionFailed, lease_checks
 
 log = logging.getLogger(__name__)
-# Seconds: between renewals; that a holder trusts its last one; until another may take over.
-BEAT, TRUST, EXPIRY = 2, 10, 20
+RENEW_EVERY = 2  # seconds
+TRUST = 10  # seconds after a renewal for which the holder writes without renewing first
+EXPIRY = 20  # seconds without a renewal, after which another run may take over
 
 
-class Sighting(NamedTuple):
+class LeaseStatus(NamedTuple):
+    """A lease as the server has it: its ETag, and the seconds since it was renewed."""
+
     etag: str
     age: float
 
 
-def look(out: Bucket) -> Sighting | None:
+def lease_status(out: Bucket) -> LeaseStatus | None:
+    """Ask the server about OUT's lease. Return None if there is none."""
     try:
         head = out.request("head_object", Key=out.key(LOCK))
     except FileNotFoundError:
         return None
     now = parsedate_to_datetime(head["ResponseMetadata"]["HTTPHeaders"]["date"])
-    return Sighting(head["ETag"], now.timestamp() - head["LastModified"].timestamp())
+    return LeaseStatus(head["ETag"], now.timestamp() - head["LastModified"].timestamp())
 
 
 class Lease:
+    """One run's claim to be the only writer of an OUT on S3."""
+
     def __init__(self, out: Bucket) -> None:
         self._out, self._holder = out, uuid.uuid4().hex.encode()
         self._etag, self._renewed = "", 0.0
         self._mutex = threading.Lock()
 
     def acquire(self) -> None:
-        """Watch an existing lease until it is renewed, released or too old."""
-        first, deadline = look(self._out), time.monotonic() + EXPIRY
+        """Take the lease. An existing one is watched until it is renewed, released or too old."""
+        first, deadline = lease_status(self._out), time.monotonic() + EXPIRY
         seen = first
         while seen and seen.age <= EXPIRY and time.monotonic() < deadline:
-            time.sleep(BEAT / 4)
-            if (seen := look(self._out)) and first and seen.etag != first.etag:
+            time.sleep(RENEW_EVERY / 4)
+            if (seen := lease_status(self._out)) and first and seen.etag != first.etag:
                 raise in_use(self._out)
-        if not self._put(**({"IfMatch": seen.etag} if seen else {"IfNoneMatch": "*"})):
+        condition = {"IfMatch": seen.etag} if seen else {"IfNoneMatch": "*"}
+        if not self._put(**condition):
             raise in_use(self._out)
 
     def _put(self, **condition: str) -> bool:
+        """Write the lease if `condition` holds, and tell whether it is now ours."""
         began, key = time.time(), self._out.key(LOCK)
         body = self._holder + uuid.uuid4().hex.encode()  # so that the ETag changes
         try:
             self._etag = self._out.request("put_object", Key=key, Body=body, **condition)["ETag"]
         except FileNotFoundError:
             return False
-        except Overtaken:
+        except ConditionFailed:
             # Perhaps by ourselves, if an earlier put succeeded and its answer was lost.
-            seen = look(self._out)
+            seen = lease_status(self._out)
             if seen is None or not self._out.read(LOCK).startswith(self._holder):
                 return False
             self._etag = seen.etag
@@ -70,6 +79,7 @@ class Lease:
         return True
 
     def renew(self, if_older: float = 0) -> None:
+        """Renew the lease if it is older than so many seconds. Raise if another run has taken it."""
         if 0 <= time.time() - self._renewed < if_older:  # wall time, which counts a laptop's sleep
             return
         with self._mutex:
@@ -79,12 +89,14 @@ class Lease:
                     f"another run took over {self._out} while this one was out of touch with S3."
                 )
 
-    def beat(self, stop: threading.Event) -> None:
-        while not stop.wait(BEAT):
+    def keep_renewing(self, stop: threading.Event) -> None:
+        """Renew the lease every few seconds, until `stop` is set."""
+        while not stop.wait(RENEW_EVERY):
             with suppress(StoreError):  # the next write reports it, if it lasts
                 self.renew()
 
     def release(self) -> None:
+        """Delete the lease, if it is still ours."""
         try:
             self.renew()
             self._out.request("delete_object", Key=self._out.key(LOCK))
@@ -94,15 +106,16 @@ class Lease:
 
 @contextmanager
 def leased(out: Bucket) -> Iterator[None]:
+    """Hold OUT's lease, renew it in a thread, and have every change to OUT check it first."""
     lease, stop = Lease(out), threading.Event()
     lease.acquire()
-    heart = threading.Thread(target=lease.beat, args=(stop,), daemon=True)
-    heart.start()
-    fences[out.root] = lambda: lease.renew(if_older=TRUST)
+    renewer = threading.Thread(target=lease.keep_renewing, args=(stop,), daemon=True)
+    renewer.start()
+    lease_checks[out.root] = lambda: lease.renew(if_older=TRUST)
     try:
         yield
     finally:
         stop.set()
-        heart.join()
-        del fences[out.root]
+        renewer.join()
+        del lease_checks[out.root]
         lease.release()

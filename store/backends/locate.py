@@ -8,7 +8,7 @@ from manymaps.store.backends.folder import Folder
 
 
 def folder_at(out: str | os.PathLike[str]) -> Folder:
-    """The folder at a path, or at an s3:// URI."""
+    """Return the folder at a path, or at an s3:// URI."""
     if str(out).startswith("s3://"):
         from manymaps.store.backends.s3 import bucket_at  # boto3 is slow to import
 

@@ -39,11 +39,11 @@ def writer_lock(out: Folder) -> Iterator[None]:
 
 
 def has_writer(out: Folder) -> bool:
-    """Whether a run may be writing to OUT. False only where it is known that none is alive."""
+    """Tell whether a run may be writing to OUT. It is False only if none can be alive."""
     if not out.is_local:
-        from manymaps.store.backends.lease import EXPIRY, look
+        from manymaps.store.backends.lease import EXPIRY, lease_status
 
-        seen = look(cast("Bucket", out))
+        seen = lease_status(cast("Bucket", out))
         return seen is not None and seen.age <= EXPIRY
     try:
         acquire(out, timeout=0.1).release()  # time to take over a dead process's marker

@@ -1,7 +1,7 @@
-"""OUT on S3, or on a server that speaks its protocol. An object appears whole or not at all.
+"""`Bucket`, a `Folder` on S3 or on a server that speaks its protocol.
 
-Each process finds its own endpoint and credentials, as any AWS client does, so none travels with
-a `Bucket` to a worker.
+Each process finds its own endpoint and credentials, as any AWS client does, so none travels with a
+`Bucket` to a worker.
 """
 
 import base64
@@ -43,16 +43,17 @@ PERMISSIONS = {
 }
 DENIED = {"403", "AccessDenied"}
 ABSENT = {"404", "NoSuchKey"}
-OVERTAKEN = {"412", "PreconditionFailed", "ConditionalRequestConflict"}
+CONDITION_FAILED = {"412", "PreconditionFailed", "ConditionalRequestConflict"}
 # By OUT, while this process holds its lease: a check to pass before any change there.
-fences: dict[str, Callable[[], None]] = {}
+lease_checks: dict[str, Callable[[], None]] = {}
 
 
-class Overtaken(StoreError):
+class ConditionFailed(StoreError):
     """A conditional request found that someone else had changed the object."""
 
 
 def bucket_at(uri: str) -> "Bucket":
+    """Return the bucket and prefix at an s3:// URI."""
     if not re.fullmatch(r"s3://[\w.-]+(/[^?]*)?", uri):  # not quoted, since it may hold a key
         raise InputError(
             "an OUT on S3 is s3://BUCKET/PREFIX, with no keys or options in it.",
@@ -90,8 +91,8 @@ class Bucket(Folder):
                 advice = "The server is busy or at fault. Try again."
         if code in ABSENT:
             return FileNotFoundError(key)
-        if code in OVERTAKEN:
-            return Overtaken(f"another writer has changed {self}.")
+        if code in CONDITION_FAILED:
+            return ConditionFailed(f"another writer has changed {self}.")
         if code == "NoSuchBucket":
             return InputError(f"the bucket of {self} does not exist.", "Create it first.")
         if code in DENIED:
@@ -101,6 +102,7 @@ class Bucket(Folder):
         return StoreError(f"S3 gave {code} for {self}. {advice}")
 
     def key(self, name: str) -> str:
+        """Return the S3 key of a file in this folder."""
         return f"{self.root}/{name}".split("/", 3)[3]
 
     def _pages(self, prefix: str, **options: str) -> Iterator[dict[str, Any]]:
@@ -113,7 +115,7 @@ class Bucket(Folder):
             yield page
 
     def has(self, name: str) -> bool:
-        """By a listing, whose errors say their cause. Those of a HEAD request do not."""
+        """Tell whether an object exists, by a listing: a HEAD request's errors give no cause."""
         page = self.request("list_objects_v2", Prefix=self.key(name), MaxKeys=1)
         return any(each["Key"] == self.key(name) for each in page.get("Contents", ()))
 
@@ -145,7 +147,7 @@ class Bucket(Folder):
     def write(self, name: str, data: bytes | pa.Buffer) -> None:
         body = bytes(data)
         checksum = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
-        self._pass_fence()
+        self._check_lease()
         self.request("put_object", Key=self.key(name), Body=body, ContentMD5=checksum)
 
     def delete(self, name: str) -> None:
@@ -159,11 +161,11 @@ class Bucket(Folder):
             list(threads.map(self._delete_object, names))
 
     def _delete_object(self, name: str) -> None:
-        self._pass_fence()
+        self._check_lease()
         with suppress(FileNotFoundError):
             self.request("delete_object", Key=self.key(name))
 
-    def _pass_fence(self) -> None:
-        for out, confirm in list(fences.items()):
+    def _check_lease(self) -> None:
+        for out, confirm in list(lease_checks.items()):
             if f"{self.root}/".startswith(f"{out}/"):
                 confirm()

@@ -1,4 +1,4 @@
-"""Other tools' ensembles: BEN, JSONL and pcompress, as batches of plans in the file's unit order."""
+"""Reads and writes other tools' files of ensembles: BEN, JSONL and pcompress."""
 
 import json
 import lzma
@@ -24,7 +24,7 @@ LATER_DISTRICT, END_OF_PLAN = 0xFFFE, 0xFFFF
 
 
 def read_plans(path: Path, units: int) -> Iterator[Array]:
-    """Each batch is [plan, unit], with the file's own district numbers."""
+    """Read a file's plans in batches of [plan, unit], in its own order and district numbers."""
     readers = {".ben": _ben, ".xben": _ben, ".jsonl": _jsonl, ".chain": _pcompress}
     if (reader := readers.get(path.suffix.lower())) is None:
         raise InputError(f"{path.name} is not an ensemble: those end in {', '.join(readers)}.")
@@ -104,7 +104,10 @@ def _pcompress(path: Path, units: int) -> Iterator[Array]:
 
 @kernel
 def _decode(data: Array, district: int, plan: Array, batch: Array) -> tuple[int, int, int]:
-    """Returns the bytes used (-1 for a unit out of range), the plans made, and the district."""
+    """Decode pcompress words into `batch`.
+
+    Returns the bytes used (-1 for a unit out of range), the plans made, and the current district.
+    """
     at, count = 0, 0
     while at + 2 <= len(data) and count < len(batch):
         word = 256 * np.int64(data[at]) + data[at + 1]
@@ -125,6 +128,7 @@ def _decode(data: Array, district: int, plan: Array, batch: Array) -> tuple[int,
 
 
 def write_ben(batches: Iterable[Array], path: Path) -> None:
+    """Write batches of [plan, unit] districts as a BEN file."""
     with _binary_ensemble().BenEncoder(path, variant="mkv_chain") as encoder:
         for batch in batches:
             for plan in batch.tolist():
@@ -132,6 +136,7 @@ def write_ben(batches: Iterable[Array], path: Path) -> None:
 
 
 def write_jsonl(batches: Iterable[Array], path: Path) -> None:
+    """Write batches of [plan, unit] districts as JSON, with a line for each plan."""
     plans = (plan for batch in batches for plan in batch.tolist())
     with path.open("w") as file:
         for sample, plan in enumerate(plans, 1):

@@ -1,4 +1,4 @@
-"""Plans in the files that other tools read."""
+"""Writes one plan as a CSV file that other tools read, never over an existing file."""
 
 import os
 import uuid
@@ -16,7 +16,7 @@ FORMULA = r"^(?=[=@\t\r]|[+-](?!\d+$))"
 
 @contextmanager
 def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A place to write `path`, which appears only once it is whole and never replaces a file."""
+    """Yield a temporary path, which becomes `path` once it is written. No file is replaced."""
     target = Path(path)
     if target.exists():
         raise InputError(f"{target} already exists.", "Remove it, or choose another name.")
@@ -31,7 +31,7 @@ def new_file(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_plan_csv(plan: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Rows of `unit` and `district`, under the header that Dave's Redistricting reads."""
+    """Write rows of `unit` and `district`, under the header that Dave's Redistricting reads."""
     ids, districts = (
         plan[column].astype(str).astype(object).str.replace(FORMULA, "'", regex=True)
         for column in ("unit", "district")

@@ -11,7 +11,7 @@ import pandas as pd
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.plans import NamedPlan
 from manymaps.jit import Array
-from manymaps.orchestration.reconcile.work import prepare
+from manymaps.orchestration.reconcile.prepare import prepare_study
 from manymaps.sampler.chain import Checkpoint
 from manymaps.sampler.core.changes import whole_plans
 from manymaps.sampler.core.streams import stream_key
@@ -45,7 +45,7 @@ class Plan:
     def scores(self) -> dict[str, pd.DataFrame]:
         """Its rows of `plans`, `districts` and `outcomes`. This takes some milliseconds."""
         labels = [str(i + 1) for i in range(self.districts.max())]
-        tables = self.chain.ready.scorer.score_plan(NamedPlan(self.districts - 1, labels))
+        tables = self.chain._prepared_state.scorer.score_plan(NamedPlan(self.districts - 1, labels))
         return {name: table.to_pandas() for name, table in tables.items()}
 
     def to_gerrychain(self, updaters: dict[str, Any] | None = None) -> Any:
@@ -71,9 +71,9 @@ class Chain:
         chain: int = 0,
         predicate: Callable[[Plan], bool] | None = None,
     ) -> None:
-        work = prepare(read_study(study))
-        jobs = {job.ensemble.name: job for job in work.jobs}
-        waiting = {each.name for each in work.study.ensembles} - set(jobs)
+        prepared = prepare_study(read_study(study))
+        jobs = {job.ensemble.name: job for job in prepared.jobs}
+        waiting = {each.name for each in prepared.study.ensembles} - set(jobs)
         if ensemble in waiting or (waiting and not jobs):
             raise InputError(
                 "a Chain cannot use the plan of a search, which only `run` carries out.",
@@ -82,7 +82,10 @@ class Chain:
         name = next(iter(jobs)) if ensemble is None and len(jobs) == 1 else ensemble
         if name is None or name not in jobs or (setup := jobs[name].setup) is None:
             raise InputError("name one of the study's ensembles.", suggestion(name or "", jobs))
-        self.ready, self.graph = jobs[name].ready, jobs[name].ready.state.graph
+        self._prepared_state, self.graph = (
+            jobs[name].prepared_state,
+            jobs[name].prepared_state.state.graph,
+        )
         self.settings = setup.ensemble.settings  # with the seed, if it was drawn
         self.units = pd.Index(self.graph.unit, name="unit")
         self._setup, self._number, self._predicate = setup, chain, predicate

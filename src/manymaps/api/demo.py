@@ -1,4 +1,4 @@
-"""A study of an invented state, to see manymaps work."""
+"""`demo`, which runs a study of an invented state, so that manymaps can be tried without data."""
 
 import io
 import os
@@ -35,7 +35,16 @@ seed = 1
 def demo(
     out: str | os.PathLike[str] = "demo", *, units: int = 1500, in_process: bool = False
 ) -> Results:
-    """Write a synthetic state and a study of it in OUT, and run that study there."""
+    """Generate a synthetic state, write a study of it, and run that study.
+
+    Args:
+        out: A new folder, for the state, the study and the results.
+        units: How many precincts the state has, from 300 to 1,000,000.
+        in_process: Whether to run the chains in this process, without Ray.
+
+    Returns:
+        The results, in which the state has a named plan called `enacted`.
+    """
     if not 300 <= units <= 1_000_000:
         raise InputError("the demo's state has from 300 to 1,000,000 units.")
     folder = folder_at(out)

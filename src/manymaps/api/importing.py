@@ -1,4 +1,4 @@
-"""Another tool's ensemble becomes an ordinary one."""
+"""`import_plans`, which stores another tool's plans as an ensemble."""
 
 import hashlib
 import logging
@@ -20,7 +20,10 @@ from manymaps.geography.limits import MAX_DISTRICTS
 from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.jit import Array
 from manymaps.orchestration.reconcile.jobs import Job, new_record
-from manymaps.orchestration.reconcile.work import Work, refuse_to_overwrite, study_state
+from manymaps.orchestration.reconcile.prepare import PreparedStudy
+from manymaps.orchestration.reconcile.refusals import refuse_to_overwrite
+from manymaps.orchestration.reconcile.states import study_state
+from manymaps.orchestration.reconcile.writing import write_prepared
 from manymaps.orchestration.segments import Destination, store_shard
 from manymaps.sampler.recording import segments_of
 from manymaps.store.backends.locate import folder_at
@@ -32,7 +35,7 @@ from manymaps.study.reading import StudySource, read_study
 
 log = logging.getLogger(__name__)
 File = str | os.PathLike[str]
-OPENING = 100  # plans; two files are read further only if these are the same
+FIRST_PLANS = 100  # plans; two files are read further only if these are the same
 
 
 def import_plans(
@@ -47,11 +50,25 @@ def import_plans(
     allow_pieces: bool = False,
     independent: bool = False,
 ) -> Results:
-    """Add BEN, JSONL or pcompress files to OUT as one ensemble, with a chain for each file.
+    """Add another tool's plans to OUT as one ensemble, to score, diagnose and compare.
 
-    The files list units in the order of the state's own file, or else in that of the ids `order`.
-    A file whose plans are those of another, or its first ones, is left out. `independent` says that
-    the plans are independent draws, so that even one file can be judged.
+    Each file becomes a chain. A file whose plans are those of another, or its first ones, is left
+    out.
+
+    Args:
+        study: A TOML file, or a dictionary of the same shape. It describes the state.
+        files: One or more `.ben`, `.xben`, `.jsonl` or pcompress `.chain` files.
+        out: New or existing results.
+        name: A name for the ensemble, which OUT must not have yet.
+        state: The study's state that the plans divide. It is needed if there are several.
+        order: The units' ids, in the order in which the files list them. By default that is the
+            order of the state's own file.
+        scores: Which of the costly scores, `reock` and `convex_hull`, to compute too.
+        allow_pieces: Whether to accept districts that are not contiguous.
+        independent: Whether the plans are independent draws, so that even one file can be judged.
+
+    Returns:
+        The results in OUT.
     """
     checked, folder = read_study(study), folder_at(out)
     paths = [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
@@ -61,8 +78,12 @@ def import_plans(
     if set(scores) - {"reock", "convex_hull"}:
         raise InputError('the scores that can be asked for are "reock" and "convex_hull".')
     before = read_manifest(folder)
-    ready = replace(study_state(checked, state, folder, before), hulls=bool(scores))
-    if before and state in before.states and before.states[state].folder != ready.record.folder:
+    prepared_state = replace(study_state(checked, state, folder, before), hulls=bool(scores))
+    if (
+        before
+        and state in before.states
+        and before.states[state].folder != prepared_state.record.folder
+    ):
         raise InputError(
             f'state "{state}" has changed since {folder} was written, or another release scored it.',
             "Run the study first.",
@@ -71,15 +92,15 @@ def import_plans(
     if not name or any(name in (each.name, each.table) for each in stored):
         raise InputError(f'"{name}" is taken in {folder}.', "Give the ensemble another name.")
 
-    graph = ready.state.graph
+    graph = prepared_state.state.graph
     column = graph.row if order is None else _columns(graph, order)
-    firsts = [next(_checked(path, graph, column, allow_pieces), None) for path in paths]
+    firsts = [next(_checked_batches(path, graph, column, allow_pieces), None) for path in paths]
     counts = {0 if first is None else int(first.max()) + 1 for first in firsts}
     if len(counts) != 1 or not 2 <= min(counts) <= MAX_DISTRICTS:
         raise InputError(
             f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
         )
-    paths = _distinct(paths, lambda path: _checked(path, graph, column, allow_pieces))
+    paths = _distinct(paths, lambda path: _checked_batches(path, graph, column, allow_pieces))
     settings = ImportedSettings(
         state=state,
         method=IMPORTED,
@@ -89,19 +110,21 @@ def import_plans(
         source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
         independent=independent,
     )
-    job = Job(Ensemble(name, name, settings), ready, None, None, None)
+    job = Job(Ensemble(name, name, settings), prepared_state, None, None, None)
     job.check()
     with writer_lock(folder):
         if read_manifest(folder) != before:
             raise InputError(f"another run has just written to {folder}.", "Try again.")
         refuse_to_overwrite(folder, job.record)
-        to = Destination(folder / job.record.folder, job.scores.scores, job.hulls, None)
-        ledger = job.scores.model_copy(update={"status": "complete", "chains": [[] for _ in paths]})
+        to = Destination(folder / job.record.folder, job.empty_ledger.scores, job.hulls, None)
+        ledger = job.empty_ledger.model_copy(
+            update={"status": "complete", "chains": [[] for _ in paths]}
+        )
         try:
             for chain, path in enumerate(paths):
-                batches = _checked(path, graph, column, allow_pieces)
+                batches = _checked_batches(path, graph, column, allow_pieces)
                 for drawn in segments_of(batches, settings.districts):
-                    shard = store_shard(ready.scorer, to, chain, drawn)
+                    shard = store_shard(prepared_state.scorer, to, chain, drawn)
                     ledger.chains[chain].append(shard)
         except BaseException:
             folder.delete(job.record.folder)
@@ -109,8 +132,13 @@ def import_plans(
         ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
         record = new_record(ensemble, None)
         write_ledger(folder, record, ledger)
-        jobs = [Job(ensemble, ready, None, None, record)]
-        Work(checked, {state: ready}, jobs, [], before or Manifest(format=FORMAT)).write(folder)
+        jobs = [Job(ensemble, prepared_state, None, None, record)]
+        write_prepared(
+            PreparedStudy(
+                checked, {state: prepared_state}, jobs, [], before or Manifest(format=FORMAT)
+            ),
+            folder,
+        )
     return Results(out)
 
 
@@ -123,18 +151,18 @@ def _distinct(paths: list[Path], read: Callable[[Path], Iterator[Array]]) -> lis
     def is_same_chain(a: Path, b: Path) -> bool:
         return all(
             all(x == y for x, y in zip(keys(a), keys(b), strict=False))
-            for keys in (openings.__getitem__, plans)
+            for keys in (first_plans.__getitem__, plans)
         )
 
-    openings = {path: list(islice(plans(path), OPENING)) for path in paths}
+    first_plans = {path: list(islice(plans(path), FIRST_PLANS)) for path in paths}
     kept: list[Path] = []
     for path in paths:
-        twin = next((each for each in kept if is_same_chain(each, path)), None)
-        if twin is None:
+        copy = next((each for each in kept if is_same_chain(each, path)), None)
+        if copy is None:
             kept.append(path)
             continue
-        shorter, longer = sorted((path, twin), key=lambda each: sum(map(len, read(each))))
-        kept[kept.index(twin)] = longer
+        shorter, longer = sorted((path, copy), key=lambda each: sum(map(len, read(each))))
+        kept[kept.index(copy)] = longer
         log.warning("%s is left out: its plans are the same chain as those of %s.", shorter, longer)
     return kept
 
@@ -145,7 +173,7 @@ def _sha256(path: Path) -> str:
 
 
 def _columns(graph: DualGraph, order: Sequence[str]) -> Array:
-    """Each unit's place in `order`."""
+    """Return each unit's place in `order`."""
     ids = pd.Index([str(each) for each in order])
     if wrong := sorted(set(ids) ^ set(graph.unit)) or list(ids[ids.duplicated()]):
         raise InputError(
@@ -154,8 +182,10 @@ def _columns(graph: DualGraph, order: Sequence[str]) -> Array:
     return ids.get_indexer(graph.unit)
 
 
-def _checked(path: Path, graph: DualGraph, column: Array, allow_pieces: bool) -> Iterator[Array]:
-    """Batches in the graph's order, with districts from 0."""
+def _checked_batches(
+    path: Path, graph: DualGraph, column: Array, allow_pieces: bool
+) -> Iterator[Array]:
+    """Read and check a file's plans, in batches, in the graph's order and with districts from 0."""
     labels, done = None, 0
     for batch in read_plans(path, len(graph.unit)):
         if not len(batch):

@@ -1,4 +1,4 @@
-"""Exact answers about the nested plans of a House map."""
+"""`nestings`, which counts the Senate plans that can be made of whole House districts."""
 
 import os
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import pandas as pd
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.state import State
 from manymaps.jit import Array
-from manymaps.orchestration.reconcile.work import study_state
+from manymaps.orchestration.reconcile.states import study_state
 from manymaps.sampler.nesting.counting import PASS, Nestings, find_nestings
 from manymaps.scoring.scorer import make_scorer
 from manymaps.store.backends.locate import folder_at
@@ -29,10 +29,15 @@ class ExactNestings:
 
     @cached_property
     def count(self) -> int:
+        """How many nested plans there are."""
         return self._nestings.count()
 
     def seats(self) -> pd.DataFrame:
-        """Rows of `election`, `seats` (the first party's) and `plans`."""
+        """Count the nested plans by the seats that each election's first party wins.
+
+        Returns:
+            A table with the columns `election`, `seats` and `plans`.
+        """
         rows = [
             (election, seats, plans)
             for election in self._state.elections
@@ -42,7 +47,15 @@ class ExactNestings:
         return frame.astype({"seats": int})
 
     def extreme_plan(self, election: str, most: bool) -> pd.DataFrame:
-        """`unit` and `district` for a plan with the most, or the fewest, first-party seats."""
+        """Find a nested plan in which the first party wins the most seats, or the fewest.
+
+        Args:
+            election: One of the state's elections.
+            most: True for the most seats, and False for the fewest.
+
+        Returns:
+            A table with the columns `unit` and `district`.
+        """
         if election not in self._state.elections:
             raise InputError(
                 f'there is no election "{election}".', suggestion(election, self._state.elections)
@@ -52,7 +65,7 @@ class ExactNestings:
         return pd.DataFrame(plan).sort_values("unit", ignore_index=True)
 
     def _won(self, election: str) -> Array:
-        """By group, from the same sums and definition as any district."""
+        """Return 1 for each group of House districts that the first party wins, and else 0."""
         won = make_scorer(self._state, False).won(
             self._nestings.groups[1:], self._house.node, election
         )
@@ -62,10 +75,15 @@ class ExactNestings:
 def nestings(
     study: StudySource, ensemble: str | None = None, out: str | os.PathLike[str] | None = None
 ) -> ExactNestings:
-    """The nested plans of an ensemble's House map, without sampling.
+    """Find every way to group a House map's districts into Senate districts, without sampling.
 
-    `ensemble` may be left out if only one is nested. `out` is needed where its `base` is the plan
-    of a search.
+    Args:
+        study: A TOML file, or a dictionary of the same shape.
+        ensemble: The nested ensemble that gives the House map. It is needed if there are several.
+        out: The study's results. They are needed if the House map is the plan of a search.
+
+    Returns:
+        An object that gives the exact `count`, the counts by `seats`, and extreme plans.
     """
     checked = read_study(study)
     nested = {each.name: each for each in checked.ensembles if each.settings.nest}

@@ -1,4 +1,4 @@
-"""How far each ensemble in OUT has come, and its verdict."""
+"""`status`, which says how far each ensemble in OUT has come, and its verdict on convergence."""
 
 import os
 
@@ -16,7 +16,17 @@ COLUMNS += ["verdict", "rejections", "error"]
 
 
 def status(out: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each ensemble. One whose run was killed is "interrupted", whatever it recorded."""
+    """Say how far each ensemble has come. This may be called during a run.
+
+    Args:
+        out: The results of a run.
+
+    Returns:
+        A row for each ensemble. Its `status` is "running", "complete", "interrupted" or "failed".
+        It has stored `plans` of the `planned` number, from `seed`, in `cpu_seconds`. `converged`
+        and `verdict` are empty while it runs. `rejections` counts the refused proposals by reason,
+        and `error` says why it failed.
+    """
     results = Results(out)
     # On both sides of the reading, in case a run ends or begins meanwhile.
     alive, views, rows = has_writer(results.out), results.views(), []
@@ -47,7 +57,7 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
 def _verdict(
     results: Results, record: EnsembleRecord, ledger: Ledger
 ) -> tuple[bool | None, str | None]:
-    """The ledger's verdict if today's rule gave it, or else that of a complete ensemble's plans."""
+    """Return the ledger's verdict if today's rule gave it, or else judge a complete ensemble."""
     found = assess_unfinished(record, ledger) or ledger.assessment
     if found and found.rule == RULE:
         return found.converged, found.verdict

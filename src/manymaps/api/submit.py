@@ -1,4 +1,4 @@
-"""Run a study as a Ray job, with its input files shipped to the cluster.
+"""`submit`, which runs a study as a Ray job and ships its input files to the cluster.
 
 The job's command line is fixed. All that the user chose travels in a JSON file beside the inputs.
 """
@@ -21,15 +21,15 @@ from urllib.parse import urlsplit
 
 from manymaps.errors import InputError, RunError
 from manymaps.geography.settings import StateSettings
-from manymaps.orchestration.driver import check_counts, check_tracking, runnable
 from manymaps.orchestration.executors.ray_session import environment
+from manymaps.orchestration.options import check_counts, check_tracking, runnable_study
 from manymaps.orchestration.reconcile.states import input_files, input_hashes
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
 from manymaps.study.reading import Study, StudySource, read_study
 
 log = logging.getLogger(__name__)
-ORDER, INPUTS = "job.json", "study-inputs"
+JOB_FILE, INPUTS = "job.json", "study-inputs"
 COMMAND = "python -P -m manymaps run-submitted"
 # Ray would leave out a folder called venv, and whatever a .gitignore names.
 SHIP_ALL = {
@@ -51,14 +51,34 @@ def submit(
     segment_steps: int | None = None,
     wait: bool = True,
 ) -> str:
-    """Give the job's id: at once, or with `wait` when it has ended, its log shown on stderr.
+    """Run a study as a job on a Ray cluster, and send its input files with it.
 
-    `address` is the job server's, such as http://127.0.0.1:8265. The job finds S3 and MLflow by
-    the cluster's environment. No credential is sent with it.
+    The job finds S3 and MLflow by the cluster's environment. No credential is sent with it.
+
+    Args:
+        study: A TOML file, or a dictionary of the same shape.
+        out: An `s3://` URI, or a folder that every node mounts at that path, for the results.
+        address: The cluster's job server, such as `http://127.0.0.1:8265`.
+        workers: How many workers draw chains. By default there is one for each chain.
+        tracking: Whether to log each ensemble to MLflow.
+        tracking_uri: MLflow's store. By default it is `MLFLOW_TRACKING_URI`, or else `mlflow.db` in
+            OUT.
+        experiment: MLflow's experiment. By default it is `MLFLOW_EXPERIMENT_NAME`, or else
+            `manymaps`.
+        segment_steps: The most steps in one segment, which is the work that fills one shard file.
+        wait: Whether to show the job's log on stderr until it ends. Otherwise the call returns at
+            once.
+
+    Returns:
+        The job's id.
+
+    Raises:
+        InputError: The study or the options are wrong, or the job server cannot be reached.
+        RunError: The job failed. The same call goes on from what it stored.
     """
     check_counts(workers, segment_steps)
     check_tracking(tracking, tracking_uri, experiment)
-    checked, folder = runnable(study), folder_at(out)
+    checked, folder = runnable_study(study), folder_at(out)
     if tracking_uri and not tracking_uri.startswith("sqlite:") and set(tracking_uri) & set("@?"):
         raise InputError(
             "a job's files are kept on the cluster, so its tracking URI cannot hold credentials.",
@@ -72,12 +92,12 @@ def submit(
         "experiment": experiment,
     }
     with tempfile.TemporaryDirectory() as bundle, _job_server(address) as client:
-        order = _pack(checked, folder, Path(bundle)) | {"out": str(folder), "options": options}
-        Path(bundle, ORDER).write_text(json.dumps(order), encoding="utf-8")
+        job_file = _pack(checked, folder, Path(bundle)) | {"out": str(folder), "options": options}
+        Path(bundle, JOB_FILE).write_text(json.dumps(job_file), encoding="utf-8")
         with environment(SHIP_ALL):
             job = client.submit_job(entrypoint=COMMAND, runtime_env={"working_dir": bundle})
         log.info("Submitted job %s. It goes on if this command is stopped.", job)
-        info = _follow(client, job) if wait else None
+        info = _show_log_until_done(client, job) if wait else None
     if info and info.status != "SUCCEEDED":
         if info.driver_exit_code == 2:
             raise InputError(f"job {job} refused its input, as its log says.")
@@ -114,7 +134,7 @@ def _job_server(address: str) -> Iterator[Any]:
         raise RunError(f"the job server refused: {error}") from error
 
 
-def _follow(client: Any, job: str) -> Any:
+def _show_log_until_done(client: Any, job: str) -> Any:
     shown, ended = 0, False
     while not ended:
         time.sleep(1)
@@ -128,18 +148,23 @@ def _follow(client: Any, job: str) -> Any:
 
 
 def _pack(study: Study, out: Folder, bundle: Path) -> dict[str, Any]:
-    """Only the files that the study names. Too many for the job server go by way of OUT on S3."""
+    """Copy the files that the study names into `bundle`, and return what the job must know.
+
+    Files that are too large for the job server go by way of OUT on S3.
+    """
     files: dict[str, Path] = {}
     hashes: dict[str, str] = {}
     for settings in study.states.values():
         hashes |= input_hashes(settings, study.folder)
         files |= input_files(settings, study.folder)
-    order = {"name": study.name, "text": study.text}
+    job_file = {"name": study.name, "text": study.text}
     if sum(path.stat().st_size for path in files.values()) <= MOST_BYTES:
         for name, path in files.items():
-            (target := bundle / INPUTS / _shipped(name)).parent.mkdir(parents=True, exist_ok=True)
+            (target := bundle / INPUTS / _shipped_path(name)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
             shutil.copyfile(path, target)
-        return order | {"fetch": {}}
+        return job_file | {"fetch": {}}
     if out.is_local:
         raise InputError(
             f"the study's files are over the {MOST_BYTES >> 20} MiB that a job can carry.",
@@ -148,11 +173,11 @@ def _pack(study: Study, out: Folder, bundle: Path) -> dict[str, Any]:
     for name, path in files.items():
         if not (out / "inputs").has(hashes[name]):
             (out / "inputs").write(hashes[name], path.read_bytes())
-    return order | {"fetch": {_shipped(name): hashes[name] for name in files}}
+    return job_file | {"fetch": {_shipped_path(name): hashes[name] for name in files}}
 
 
-def _shipped(name: str) -> str:
-    """A path within the study's folder is kept. Any other gets a folder of its own."""
+def _shipped_path(name: str) -> str:
+    """Return a file's path in the bundle. One outside the study's folder goes in `elsewhere`."""
     path = Path(name)
     if not path.is_absolute() and ".." not in path.parts:
         return name
@@ -162,26 +187,30 @@ def _shipped(name: str) -> str:
 
 
 def unpack(bundle: Path) -> tuple[Study, str, dict[str, Any]]:
-    """On the cluster: the study, OUT, and the options of `run`."""
-    order = json.loads((bundle / ORDER).read_text(encoding="utf-8"))
-    for name, sha256 in order["fetch"].items():
-        data = (folder_at(order["out"]) / "inputs").read(sha256)
+    """Read a bundle on the cluster, and return its study, its OUT and the options for `run`."""
+    job_file = json.loads((bundle / JOB_FILE).read_text(encoding="utf-8"))
+    for name, sha256 in job_file["fetch"].items():
+        data = (folder_at(job_file["out"]) / "inputs").read(sha256)
         if hashlib.sha256(data).hexdigest() != sha256:
-            raise RunError(f"{order['out']}/inputs/{sha256} has been altered. Delete it.")
+            raise RunError(f"{job_file['out']}/inputs/{sha256} has been altered. Delete it.")
         folder_at(bundle / INPUTS).write(name, data)
-    if order["name"] == "study.json":  # it was given as a dictionary
-        study = read_study(json.loads(order["text"]))
+    if job_file["name"] == "study.json":  # it was given as a dictionary
+        study = read_study(json.loads(job_file["text"]))
     else:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, order["name"]).write_text(order["text"], encoding="utf-8")
-            study = read_study(Path(folder, order["name"]))
-    states = {name: _moved(settings) for name, settings in study.states.items()}
-    return replace(study, folder=bundle / INPUTS, states=states), order["out"], order["options"]
+            Path(folder, job_file["name"]).write_text(job_file["text"], encoding="utf-8")
+            study = read_study(Path(folder, job_file["name"]))
+    states = {name: _with_shipped_paths(settings) for name, settings in study.states.items()}
+    return (
+        replace(study, folder=bundle / INPUTS, states=states),
+        job_file["out"],
+        job_file["options"],
+    )
 
 
-def _moved(settings: StateSettings) -> StateSettings:
+def _with_shipped_paths(settings: StateSettings) -> StateSettings:
     values = settings.model_dump()
     for each in (values, *values["tables"], *values["plans"].values()):
         if isinstance(each, dict):
-            each["file"] = _shipped(each["file"])
+            each["file"] = _shipped_path(each["file"])
     return StateSettings(**values)

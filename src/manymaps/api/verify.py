@@ -1,4 +1,4 @@
-"""Check all that OUT holds against its ledgers, its rules and its seeds. Nothing is written."""
+"""`verify`, which checks all that OUT holds against its ledgers, its rules and its seeds."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -36,10 +36,22 @@ Check = Callable[[], object]
 def verify(
     out: str | os.PathLike[str], ensemble: str | None = None, *, replay_all: bool = False
 ) -> pd.DataFrame:
-    """Raise a `StoreError` that names each file at fault, or else give a row for each ensemble.
+    """Check that the stored plans and scores are whole, and are what the study asked for.
 
     Every shard's hash, steps, plans and scores are checked. Each ensemble's first and last shards
-    are also drawn again, or with `replay_all` every one, which costs as much as the run did.
+    are also replayed, which is to draw them again from the seed. Nothing is written.
+
+    Args:
+        out: The results of a run.
+        ensemble: The one ensemble to check. By default all are checked.
+        replay_all: Whether to replay every shard, which costs as much as the run did.
+
+    Returns:
+        A row for each ensemble, with its `status`, its numbers of `plans`, `shards` and `replayed`
+        shards, and in `skipped` any checks that could not be made, with the reason.
+
+    Raises:
+        StoreError: Something is wrong. The message names each file at fault.
     """
     results, rows = Results(out), []
     faults: list[str] = []
@@ -50,9 +62,13 @@ def verify(
             stored, state = manifest.states[name], results.state(name)
             own = [record for record in records if record.settings.state == name]
             hulls = any(record.settings.scores for record in own)
-            ready = stored_state(name, stored, state, hulls)
-            if ready.record.folder == stored.folder:  # or its scores are of other definitions
-                named = [partial(_check_named, results.out, ready, plan) for plan in state.plans]
+            prepared_state = stored_state(name, stored, state, hulls)
+            if (
+                prepared_state.record.folder == stored.folder
+            ):  # or its scores are of other definitions
+                named = [
+                    partial(_check_named, results.out, prepared_state, plan) for plan in state.plans
+                ]
                 faults += filter(None, map(_fault, named))
             searches = [each for each in manifest.searches if each.settings.state == name]
             faults += filter(
@@ -64,20 +80,17 @@ def verify(
             faults += filter(None, map(_fault, inputs))
             for record in own:
                 try:
-                    audit = _Verifying(results.out, record, ready, replay_all)
+                    checks = _EnsembleChecks(results.out, record, prepared_state, replay_all)
                 except (StoreError, InputError) as error:
                     faults.append(str(error))
                     continue
-                faults += audit.step_faults(results.manifest)
-                faults += filter(None, threads.map(_fault, audit.checks()))
-                rows.append(audit.row())
+                faults += checks.step_faults(results.manifest)
+                faults += filter(None, threads.map(_fault, checks.shard_checks()))
+                rows.append(checks.row())
     if faults := list(dict.fromkeys(faults)):
-        more = [f"and {len(faults) - MOST_FAULTS:,} more."] * (len(faults) > MOST_FAULTS)
-        lines = [
-            f"{results.out} has {counted(len(faults), 'fault')}:",
-            *faults[:MOST_FAULTS],
-            *more,
-        ]
+        lines = [f"{results.out} has {counted(len(faults), 'fault')}:", *faults[:MOST_FAULTS]]
+        if len(faults) > MOST_FAULTS:
+            lines.append(f"and {len(faults) - MOST_FAULTS:,} more.")
         lines.append(
             "Move each file out of OUT, and run the study again to have it made anew. Or restore it"
             " from a copy."
@@ -87,6 +100,7 @@ def verify(
 
 
 def _fault(check: Check) -> str | None:
+    """Run a check, and return its error's message, or None if it passes."""
     try:
         check()
     except StoreError as error:
@@ -94,19 +108,26 @@ def _fault(check: Check) -> str | None:
     return None
 
 
-class _Verifying:
+class _EnsembleChecks:
+    """The checks of one stored ensemble, and a note of those that cannot be made."""
+
     def __init__(
-        self, out: Folder, record: EnsembleRecord, ready: PreparedState, replay_all: bool
+        self, out: Folder, record: EnsembleRecord, prepared_state: PreparedState, replay_all: bool
     ) -> None:
         self._record, self._folder = record, out / record.folder
         self._ledger, self._skipped = read_ledger(out, record), []
         ensemble = Ensemble.stored(record)
-        self._job = Job(ensemble, ready, None, read_base(out, record), record)
+        self._job = Job(ensemble, prepared_state, None, read_base(out, record), record)
         # Scores of another release or of earlier inputs may rightly differ from today's.
-        self._may_differ, self._differs = self._job.scores.scores != self._ledger.scores, False
+        self._may_differ, self._differs = (
+            self._job.empty_ledger.scores != self._ledger.scores,
+            False,
+        )
         self._shards = list(self._ledger.shards())
-        self._replayed = self._shards if replay_all else self._shards[:1] + self._shards[1:][-1:]
-        self._sampler, self._audit = None, None
+        self._replayed = self._shards
+        if not replay_all and len(self._shards) > 2:
+            self._replayed = [self._shards[0], self._shards[-1]]
+        self._setup, self._audit = None, None
         if ensemble.method is None:
             method = ensemble.settings.method
             why = (
@@ -122,21 +143,24 @@ class _Verifying:
             self._skipped.append(f"replay, as manymaps {release} had another random stream")
             self._replayed = []
         weights = read_weights(self._folder)
-        setup = EnsembleSetup(ensemble, ready.state, ready.graph, weights)
-        if not has_inputs(record, ready.state) or changed_input(out, record, ready.state):
+        setup = EnsembleSetup(ensemble, prepared_state.state, prepared_state.graph, weights)
+        if not has_inputs(record, prepared_state.state) or changed_input(
+            out, record, prepared_state.state
+        ):
             self._skipped.append("contiguity, rules and replay, as its state has other inputs now")
             self._replayed = []
             return
-        self._sampler = setup
-        self._audit = Audit(setup.problem, district_labels(ensemble.settings, ready.state))
+        self._setup = setup
+        self._audit = Audit(setup.problem, district_labels(ensemble.settings, prepared_state.state))
 
     def row(self) -> tuple[object, ...]:
+        """Return the ensemble's row of `verify`'s table."""
         counts = sum(self._ledger.steps()), len(self._shards), len(self._replayed)
         stale = ["scores, which the next run will recompute"] if self._differs else []
         return self._record.name, self._ledger.status, *counts, "; ".join(stale + self._skipped)
 
     def step_faults(self, now: Manifest) -> Iterator[str]:
-        """A run may have extended it since the record was read."""
+        """Name each gap in the ledger's steps. `now` shows if a run has since extended it."""
         ledger, settings = self._ledger, self._record.settings
         where = f"{self._folder}/ledger.json"
         for chain, shards in enumerate(ledger.chains):
@@ -145,13 +169,14 @@ class _Verifying:
                 if (shard.chain, shard.first_step) != (chain, due):
                     yield f"{where} lists {shard.file} where step {due:,} of chain {chain} is due."
                 due = shard.last_step + 1
-        if ledger.status == "complete" and self._sampler and self._record in now.ensembles:
+        if ledger.status == "complete" and self._setup and self._record in now.ensembles:
             steps = ledger.steps() + [0] * (settings.chains - len(ledger.chains))
             for chain, found in enumerate(steps):
                 if found != (due := settings.steps):
                     yield f"{where} is complete with {found:,} steps of chain {chain}, not {due:,}."
 
-    def checks(self) -> list[Check]:
+    def shard_checks(self) -> list[Check]:
+        """Return a check for each shard. They may run on several threads."""
         replayed = {shard.file for shard in self._replayed}
         return [partial(self._check, shard, shard.file in replayed) for shard in self._shards]
 
@@ -164,7 +189,7 @@ class _Verifying:
         if replays and not self._replays(shard, changes):
             raise StoreError(f"{name} does not hold the plans that its seed gives.")
         job = self._job
-        expected = job.ready.scorer.score(changes, shard.last_step, job.hulls, job.base)
+        expected = job.prepared_state.scorer.score(changes, shard.last_step, job.hulls, job.base)
         for table in self._ledger.columns:
             folder = self._folder / self._ledger.scores / table
             if not self._may_differ:
@@ -175,8 +200,11 @@ class _Verifying:
                 self._differs = True
 
     def _replays(self, shard: Shard, stored: Changes) -> bool:
-        """Another release may pause sooner, so the steps that both have are compared."""
-        setup = self._sampler
+        """Tell whether drawing a shard's segment again gives the stored plans.
+
+        Another release may end a segment sooner, so the steps that both have are compared.
+        """
+        setup = self._setup
         assert setup is not None  # or nothing is replayed
         segment = Segment.of(self._ledger.chains[shard.chain], shard)
         end, drawn, *_ = replay(setup.spec, self._folder, segment)
@@ -202,9 +230,11 @@ def _check_inputs(out: Folder, record: EnsembleRecord, state: State) -> None:
         )
 
 
-def _check_named(out: Folder, ready: PreparedState, plan: str) -> None:
-    for table, expected in ready.scorer.score_plan(ready.state.plans[plan]).items():
-        _check_scores(out / ready.record.plans[plan].folder, f"{table}.parquet", expected)
+def _check_named(out: Folder, prepared_state: PreparedState, plan: str) -> None:
+    for table, expected in prepared_state.scorer.score_plan(
+        prepared_state.state.plans[plan]
+    ).items():
+        _check_scores(out / prepared_state.record.plans[plan].folder, f"{table}.parquet", expected)
 
 
 def _check_scores(folder: Folder, name: str, expected: pa.Table) -> None:
@@ -214,7 +244,7 @@ def _check_scores(folder: Folder, name: str, expected: pa.Table) -> None:
 
 
 def _differing_column(found: pa.Table, expected: pa.Table) -> str | None:
-    """Fractions may differ in their last digits, as atan does between machines."""
+    """Name a column that differs. Fractions may in their last digits, as atan does by machine."""
     for name in expected.column_names:
         if name not in found.column_names or len(found) != len(expected):
             return name

@@ -13,6 +13,7 @@ from manymaps.errors import InputError, RunError
 
 
 def main() -> None:
+    """Run the command line. It exits with 2 for wrong input, and with 1 for any other error."""
     gc.set_threshold(100_000)  # at Python's default, a quarter of start-up goes to collections
     notes = logging.getLogger("manymaps")
     notes.addHandler(logging.StreamHandler())

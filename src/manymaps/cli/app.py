@@ -1,4 +1,7 @@
-"""What the commands share. Each is a thin call into the Python API, imported when it runs."""
+"""The Typer application, and the arguments that its commands share.
+
+Each command is a thin call into the Python API, which it imports only when it runs.
+"""
 
 from pathlib import Path
 from typing import Annotated

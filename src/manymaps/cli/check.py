@@ -1,4 +1,4 @@
-"""`manymaps check`."""
+"""The command `manymaps check`, which reports on a study's inputs."""
 
 import logging
 from pathlib import Path

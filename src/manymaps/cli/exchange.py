@@ -1,4 +1,4 @@
-"""`manymaps export` and `manymaps import`."""
+"""The commands `manymaps export` and `manymaps import`, which exchange plans with other tools."""
 
 from pathlib import Path
 from typing import Annotated

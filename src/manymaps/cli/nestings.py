@@ -1,4 +1,4 @@
-"""`manymaps nestings`."""
+"""The command `manymaps nestings`, which counts a House map's nested plans."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Rows on stdout, as a table, CSV, JSON or Parquet."""
+"""Prints rows on stdout, as a table, CSV, JSON or Parquet."""
 
 import math
 import shutil
@@ -23,6 +23,7 @@ AS_CSV_TEXT = r"""
 
 
 def print_table(frame: pd.DataFrame, figures: int = 6, null: str = "NULL") -> None:
+    """Print aligned columns, with so many significant `figures`, and `null` for a missing value."""
     if frame.empty:
         print("  ".join(frame.columns))
         return
@@ -39,13 +40,13 @@ def _cell(value: object, figures: int, null: str) -> str:
 
 
 def print_json(frame: pd.DataFrame) -> None:
-    """JSON has no NaN and no infinity, so both become null."""
+    """Print a list of objects. JSON has no NaN and no infinity, so both become null."""
     with connect() as connection:
         _print_json(connection.from_df(frame.replace([math.inf, -math.inf], math.nan)))
 
 
 def print_relation(rows: duckdb.DuckDBPyRelation, format: str) -> None:
-    """All but a table stream, so they take any number of rows."""
+    """Print a query's rows. Every format but a table streams, and so takes any number."""
     if format == "table":
         frame = rows.limit(TABLE_ROWS + 1).df()
         print_table(frame[:TABLE_ROWS])

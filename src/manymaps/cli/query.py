@@ -1,4 +1,4 @@
-"""`manymaps query`."""
+"""The command `manymaps query`, which runs SQL over the results."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Commands that run a study and watch it."""
+"""The commands that run a study and watch it: `run`, `submit`, `status`, `verify` and `ui`."""
 
 import math
 import sys
@@ -17,7 +17,7 @@ Workers = Annotated[
 TrackingUri = Annotated[
     str | None, Option(help="[default: MLFLOW_TRACKING_URI, else OUT/mlflow.db]")
 ]
-Tracking = Annotated[bool, Option(help="ChangeLog each ensemble to MLflow.")]
+Tracking = Annotated[bool, Option(help="Log each ensemble to MLflow.")]
 Experiment = Annotated[
     str | None, Option(help="MLflow's experiment. [default: MLFLOW_EXPERIMENT_NAME, else manymaps]")
 ]
@@ -92,7 +92,7 @@ def submit(
 
 @app.command(hidden=True)
 def run_submitted() -> None:
-    """What a submitted job runs."""
+    """Run the study that `submit` has shipped. This is the command of its Ray job."""
     from manymaps.api.submit import unpack
 
     study, out, options = unpack(Path.cwd())
@@ -131,7 +131,10 @@ def verify(
     from manymaps.cli.output import print_json, print_table
 
     rows = manymaps.verify(out, ensemble, replay_all=replay_all)
-    (print_json if format == "json" else print_table)(rows)
+    if format == "json":
+        print_json(rows)
+    else:
+        print_table(rows)
     print("No fault was found.", file=sys.stderr)
 
 

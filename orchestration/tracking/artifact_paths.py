@@ -1,4 +1,4 @@
-"""MLflow records absolute paths to artifacts. After a move, those of manymaps are put right.
+"""Corrects the absolute paths to artifacts in MLflow's database, after that has been moved.
 
 MLflow has no call that changes them, so this module writes to its tables.
 """

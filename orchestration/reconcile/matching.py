@@ -1,0 +1,92 @@
+"""Pairs each ensemble or search of a study with its record in OUT, so that it continues."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from manymaps.errors import InputError
+from manymaps.orchestration.reconcile.refusals import (
+    conflict,
+    refuse_changed_settings,
+    refuse_other_chain,
+)
+from manymaps.orchestration.reconcile.states import PreparedState
+from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.sampler.settings import MAY_CHANGE
+from manymaps.store.backends.folder import Folder, digest
+from manymaps.store.records import (
+    EnsembleRecord,
+    read_ledger,
+)
+from manymaps.store.shards import read_weights
+from manymaps.study.ensembles import Ensemble
+from manymaps.study.setup import EnsembleSetup, completed
+
+log = logging.getLogger(__name__)
+
+
+def waits_for_search(ensemble: Ensemble, states: dict[str, PreparedState]) -> bool:
+    """Tell whether an ensemble names a plan that a search has yet to find."""
+    settings = ensemble.settings
+    return not set(settings.named_plans()) <= set(states[settings.state].state.plans)
+
+
+def match_records(
+    ensembles: list[Ensemble],
+    records: Sequence[EnsembleRecord],
+    states: dict[str, PreparedState],
+    out_id: str,
+    without_plans: frozenset[str] = frozenset(),
+) -> list[tuple[Ensemble, EnsembleRecord | None]]:
+    """Pair each ensemble that can run now with its record, or with None if it is new.
+
+    Every setting is filled in, the seed too. A record in one of the folders `without_plans` counts
+    as none.
+    """
+    runnable = [
+        completed(e, states[e.settings.state].state)
+        for e in ensembles
+        if not waits_for_search(e, states)
+    ]
+    seeds = {r.table: r.settings.seed for r in records if r.settings.seed is not None}
+    records = [record for record in records if record.folder not in without_plans]
+    stored = {record.folder: record for record in records}
+    folders = {each.folder for each in runnable}
+    left_the_study = {record.name: record for record in records if record.folder not in folders}
+    matched = []
+    for ensemble in runnable:
+        if other := left_the_study.get(ensemble.name):
+            refuse_changed_settings(ensemble, other, MAY_CHANGE | {"seed"})
+            raise conflict(ensemble, f'they are of the table "{other.table}"')
+        was = stored.get(ensemble.folder)
+        if ensemble.settings.seed is None:
+            # From OUT's random id, so that a search which is cut short begins again alike.
+            seed = seeds.get(ensemble.table, int(digest(out_id, ensemble.table)[:8], 16))
+            ensemble = ensemble.with_settings(seed=was.settings.seed if was else seed)
+        matched.append((ensemble, was))
+    return matched
+
+
+def continued_setup(out: Folder, setup: EnsembleSetup, record: EnsembleRecord) -> EnsembleSetup:
+    """Return the setup that continues a stored ensemble, or refuse one that would not.
+
+    Asking for fewer steps or chains than are stored removes no plan.
+    """
+    ensemble, now = setup.ensemble, setup.ensemble.settings
+    refuse_other_chain(out, setup, record, MAY_CHANGE)
+
+    # The settings on record describe the stored plans, so they never fall below them.
+    ledger = read_ledger(out, record)
+    steps, chains = max([now.steps, *ledger.steps()]), max(now.chains, ledger.used_chains())
+    if now.max_steps is not None and record.settings.max_steps is not None:
+        steps = max(steps, min(record.settings.steps, now.max_steps))  # an extension under way
+    if (steps, chains) != (now.steps, now.chains) and now.max_steps is None:
+        log.info("The %s keeps its %d chains of %d steps.", ensemble, chains, steps)
+    if record.stream_version != STREAM_VERSION and sum(ledger.steps()) < steps * chains:
+        raise InputError(
+            f"{ensemble} was begun by manymaps {record.versions['manymaps']}, whose sampler draws"
+            " other plans from the same seed.",
+            "Continue it with that release, or use another OUT or another name for its table.",
+        )
+    ensemble = ensemble.with_settings(steps=steps, chains=chains)
+    return replace(setup, ensemble=ensemble, stored_weights=read_weights(out / record.folder))
