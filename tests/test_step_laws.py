@@ -8,7 +8,7 @@ import pytest
 from helpers import graph_study, grid
 from oracles import canonical, recom_step, same_law, surcharged_step
 
-from manymaps.orchestration.reconcile.work import prepare
+from manymaps.orchestration.reconcile.prepare import prepare_study
 from manymaps.sampler.chain import Checkpoint, take_steps
 from manymaps.sampler.core.budget import new_budget
 from manymaps.sampler.core.streams import stream_key
@@ -32,7 +32,7 @@ def our_steps(folder, table="ensembles", **settings):
     """Independent steps from START, by the method that a study's table describes."""
     settings |= {"districts": 3, "tolerance": 0.5, "start": "start"}
     study = graph_study(GRAPH, folder, {"plans": {"start": "start"}}, **settings)
-    work = prepare(read_study({"states": study["states"], table: study["ensembles"]}))
+    work = prepare_study(read_study({"states": study["states"], table: study["ensembles"]}))
     (setup,) = work.searches or [job.setup for job in work.jobs]
     order = np.argsort(setup.state.graph.unit.astype(int))
     start = Checkpoint(setup.spec.start(0).assignment)
