@@ -41,10 +41,11 @@ def biased(kind, graph, points):
     if kind == "weighted":
         weights = np.random.default_rng(2).lognormal(0, 3, len(graph.tail))
         return graph.weighted(weights), False, lambda edges, uniform: -uniform * weights[edges]
-    if kind == "sloped":  # every node's best edge leads the same way, in chains of dozens
-        height = rankdata(points[graph.tail, 1] + points[graph.head, 1])
-        return graph._replace(weight=height), True, lambda edges, uniform: -height[edges]
-    regions = {"county": (7 * points[:, 1]).astype(int), "city": (4 * points[:, 0]).astype(int)}
+    if kind == "sloped":  # best edges lead up each of several strips, in chains of dozens
+        strip, height = (10 * points[:, 0]).astype(int), 1000 * points[:, 1]
+        lift = (height[graph.tail] + height[graph.head]) * (strip[graph.tail] == strip[graph.head])
+        return graph._replace(weight=lift), True, lambda edges, uniform: -uniform - lift[edges]
+    regions = {"county": (60 * points[:, 1]).astype(int), "city": (40 * points[:, 0]).astype(int)}
     amounts = {"county": 0.4, "city": 3.0}
     charge = sum(amounts[k] * (regions[k][graph.tail] != regions[k][graph.head]) for k in regions)
     charged = surcharged(graph, regions, amounts, weakest=False)[0]
@@ -69,9 +70,9 @@ def test_a_tree_and_its_cuts_are_scipys(state, kind):
     merge(graph, partition(plan, 3), 0, 1, merged)
     people, cuts_seen = graph.population[units], 0
     total = int(people.sum())
-    # Lopsided, so that each of the two parts has a bound that bites.
-    bounds = Bounds(total // 5, 7 * total // 10)
-    for key in map(stream_key, range(5)):
+    # Each of these is lopsided, so that one bound limits a subtree and the other limits the rest.
+    lopsided = [Bounds(total // 5, 3 * total // 5), Bounds(2 * total // 5, 4 * total // 5)]
+    for key, bounds in zip(map(stream_key, range(8)), lopsided * 4, strict=True):
         draw_tree(merged, key, tree, added)
         expected, edges = scipys_tree(graph, units, cost, key), tree.edges[: NODES - 1]
         ours = zip(merged.tail[edges].tolist(), merged.head[edges].tolist(), strict=True)

@@ -67,13 +67,13 @@ def test_a_uniform_cut_prefers_the_greatest_surcharge(tmp_path):
 
 
 def test_retry_draws_the_whole_step_again_and_stay_repeats_the_plan(tmp_path, proposals):
-    most = cut_edges(START)
+    # Only one pair of districts can break the rule, so a retry that kept its pair would differ.
     laws = {
-        "retry": [plan for plan in proposals if cut_edges(plan) <= most],
-        "stay": [plan if cut_edges(plan) <= most else START for plan in proposals],
+        "retry": [plan for plan in proposals if plan[2] != plan[3]],
+        "stay": [plan if plan[2] != plan[3] else START for plan in proposals],
     }
     for invalid, other in (("retry", "stay"), ("stay", "retry")):
-        ours = our_steps(tmp_path, rules={"max_cut_edges": most}, invalid=invalid)
+        ours = our_steps(tmp_path, rules={"apart": [2, 3]}, invalid=invalid)
         assert same_law(ours, laws[invalid]) > AGREE
         assert same_law(ours, laws[other]) < DIFFER
 
