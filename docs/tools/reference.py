@@ -52,7 +52,7 @@ def keys() -> Iterator[str]:
     yield (
         "A study is a TOML file with a table for each state, ensemble and search."
         " [Study files](../studies.md) explains it, and the [glossary](../glossary.md) defines the"
-        " terms. A key with no default shown may be left out, unless it is marked as required."
+        " terms. A key may be left out unless this page, or its method, says that it is required."
     )
     shown: set[type[BaseModel]] = set()
     yield "## States"
@@ -192,15 +192,14 @@ def _class(cls: type) -> Iterator[str]:
     yield f"## `{cls.__name__}`"
     if cls in (manymaps.Chain, manymaps.Results):  # those that a user makes
         yield _signature(cls.__init__, cls.__name__)
-    text = (inspect.getdoc(cls) or "").replace("Attributes:\n", "Attributes:\n\n")
-    yield re.sub(r"(?m)^    (\w+):", r"- `\1`:", text)
+    yield _docstring(cls)
     for name, member in inspect.getmembers_static(cls):
         function = getattr(cls, name, None)
         if name.startswith("_") or hasattr(Exception, name) or not function.__doc__:
             continue
         if isinstance(member, property | cached_property):
             yield f"### `{cls.__name__}.{name}`"
-            yield inspect.cleandoc(function.__doc__)
+            yield _docstring(function)
         elif inspect.isroutine(function):
             yield from _function(function, f"{cls.__name__}.")
 
@@ -208,8 +207,17 @@ def _class(cls: type) -> Iterator[str]:
 def _function(function: Any, owner: str = "") -> Iterator[str]:
     yield f"### `{owner}{function.__name__}`"
     yield _signature(function, function.__name__)
-    if docstring := inspect.getdoc(function):
-        yield docstring
+    yield _docstring(function)
+
+
+def _docstring(documented: Any) -> str:
+    """A docstring as Markdown, in which a section such as `Args:` becomes a list."""
+
+    def as_markdown(section: re.Match[str]) -> str:
+        body = re.sub(r"\n +", " ", textwrap.dedent(section[2]))
+        return f"**{section[1]}**\n\n" + re.sub(r"(?m)^(\w+):", r"- `\1`:", body)
+
+    return re.sub(r"(?m)^(\w+):\n((?:    .*\n?)+)", as_markdown, inspect.getdoc(documented) or "")
 
 
 def _signature(function: Any, name: str) -> str:

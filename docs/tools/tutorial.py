@@ -1,7 +1,7 @@
 """Follows the tutorial as a reader would. Run as a script, it renews the page's output and pictures.
 
 A `toml` block is the study, and a `diff` block edits it. `python` and `sh` blocks are run, and a
-`text` block is what the block before it printed.
+`text` block is what the block before it printed. The `bash` block, which installs, is passed over.
 """
 
 import os
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "tutorial.md"
@@ -25,17 +26,22 @@ def follow(page: str, folder: Path) -> str:
         nonlocal printed
         language, text = block.groups()
         if language == "text":
-            return f"```text\n{printed}\n```"
+            return f"```text\n{_wrapped(printed)}\n```"
         if language == "toml":
             study.write_text(text, "utf-8")
         elif language == "diff":
             old, new = ("".join(re.findall(rf"(?m)^[ {sign}](.*\n)", text)) for sign in "-+")
             study.write_text(study.read_text("utf-8").replace(old, new), "utf-8")
-        else:
+        elif language != "bash":
             printed = _run({"python": [sys.executable], "sh": ["sh", "-e"]}[language], text, folder)
         return block[0]
 
     return BLOCK.sub(carry_out, page)
+
+
+def _wrapped(printed: str) -> str:
+    """Break long sentences to fit the page. Rows of tables end in no full stop, and stay whole."""
+    return re.sub(r"(?m)^.*\.$", lambda line: textwrap.fill(line[0], 100), printed)
 
 
 def _run(interpreter: list[str], program: str, folder: Path) -> str:
