@@ -4,6 +4,7 @@ from typing import Any
 
 from manymaps.sampler.method import Method
 from manymaps.sampler.methods.exact import Exact
+from manymaps.sampler.methods.merge_split import MergeSplit
 from manymaps.sampler.methods.recom import ReCom
 from manymaps.sampler.methods.reversible.method import Reversible
 from manymaps.sampler.methods.swap import Swap
@@ -18,5 +19,6 @@ def register(method: type[Method[Any]]) -> None:
 
 register(ReCom)
 register(Reversible)
+register(MergeSplit)
 register(Swap)
 register(Exact)

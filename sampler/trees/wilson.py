@@ -84,7 +84,8 @@ def lay_out(merged: MergedPair, walk: Walk, weighted: bool) -> None:
 
 
 @kernel
-def _any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
+def any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
+    """One of a node's arrows, with a chance in proportion to its λ."""
     slot = u64(walk.first[v])
     if weighted:
         while walk.share[slot] < uniform(bits):
@@ -94,29 +95,36 @@ def _any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
 
 
 @kernel
-def walk_tree(merged: MergedPair, walk: Walk, stream: int, weighted: bool, tree: Tree) -> int:
-    """Draw the tree of a merged that has been laid out; return how many steps the walks took.
+def walk_to_tree(walk: Walk, v: int, stream: int, steps: int, weighted: bool) -> tuple[int, int]:
+    """Walk from a node until the tree; return where the walk ends, and the new count of steps.
 
     Each node's next arrow is drawn one visit early, so that a step waits on one load alone.
     """
+    while walk.ahead[v] != IN_TREE:
+        arrow = walk.behind[v] = walk.ahead[v]
+        walk.ahead[v] = any_arrow(walk, v, draw(stream, steps), weighted)
+        v, steps = u64(u32(arrow)), steps + u64(1)
+        if steps > MAX_WALK:
+            raise RuntimeError("a random walk did not end; soften λ with `mute`")
+    return v, steps
+
+
+@kernel
+def walk_tree(merged: MergedPair, walk: Walk, stream: int, weighted: bool, tree: Tree) -> int:
+    """Draw the tree of a merged that has been laid out; return how many steps the walks took."""
     nodes, ahead, behind = u64(merged.size[NODES]), walk.ahead, walk.behind
     root = u64(0)  # any gives the same law, and one of high degree is found soonest
     for v in range(nodes):
-        ahead[v] = _any_arrow(walk, v, draw(stream, v), weighted)
+        ahead[v] = any_arrow(walk, v, draw(stream, v), weighted)
         root = max(root, u64(walk.first[v + u64(1)] - walk.first[v]) << u64(32) | v)
     ahead[u32(root)] = IN_TREE
     steps, found = nodes, u64(0)
     for start in range(nodes):
-        v, first_step = start, steps
-        while ahead[v] != IN_TREE:
-            arrow = behind[v] = ahead[v]
-            ahead[v] = _any_arrow(walk, v, draw(stream, steps), weighted)
-            v, steps = u64(u32(arrow)), steps + u64(1)
-            if steps > MAX_WALK:
-                raise RuntimeError("a random walk did not end; soften λ with `mute`")
+        first_step = steps
+        end, steps = walk_to_tree(walk, start, stream, steps, weighted)
         # Following only the last exit from each node erases the walk's loops.
         if steps > first_step:
-            v, end = start, v
+            v = start
             while v != end:
                 ahead[v], tree.edges[found] = IN_TREE, behind[v] >> u64(32)
                 v, found = u64(u32(behind[v])), found + u64(1)

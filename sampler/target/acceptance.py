@@ -1,0 +1,121 @@
+"""The part of a Metropolis-Hastings test that depends on the target, for any proposal.
+
+The test has stages, each a test of its own (delayed acceptance). The earlier ones use a guess at
+the change in log τ, so that determinants are computed only for proposals that are likely to pass.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from manymaps.jit import Array, kernel, u32, u64
+from manymaps.sampler.core.merged_pair import NODES
+from manymaps.sampler.core.partition import Partition
+from manymaps.sampler.core.rules import NOT_CONNECTED as HIERARCHY
+from manymaps.sampler.core.rules import REJECTED, RuleState, propose
+from manymaps.sampler.core.rules import SEAM as DECLINED
+from manymaps.sampler.core.streams import uniform
+from manymaps.sampler.target.determinant import Elimination, empty_elimination, log_trees
+from manymaps.sampler.target.meetings import Meetings, adopt, makes_cycle, meetings_of
+from manymaps.sampler.target.target import Target
+from manymaps.sampler.trees.cells import Cells, empty_cells
+from manymaps.sampler.trees.nested import NestedTree, empty_nested_tree
+
+
+class Replica(NamedTuple):
+    """A plan, and what a chain keeps up to date about it. All of that follows from the plan alone."""
+
+    plan: Partition
+    ruled: RuleState
+    meetings: Meetings
+    log_trees: Array  # by district; 0 if gamma is
+    pairs: Array  # the method's own table, from which it chooses two districts
+
+
+class Space(NamedTuple):
+    """The scratch space of a step."""
+
+    cells: Cells
+    tree: NestedTree
+    elimination: Elimination
+    side: Array  # by node: 0 or 1
+    seam: Array  # the pair's edges between the sides
+    new_seam: Array
+    new_log_trees: Array  # of the two districts
+
+
+def empty_space(target: Target) -> Space:
+    """Space for a step on any two districts."""
+    terrain = target.terrain
+    return Space(
+        empty_cells(terrain),
+        empty_nested_tree(terrain),
+        empty_elimination(terrain),
+        side=np.empty(len(terrain.graph.population), np.uint8),
+        seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),
+        new_seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),
+        new_log_trees=np.zeros(2),
+    )
+
+
+def replica_of(
+    target: Target, space: Space, plan: Partition, ruled: RuleState, pairs: Array
+) -> Replica:
+    """The replica of a plan that the target allows."""
+    districts = len(plan.first_run)
+    logs = np.zeros(districts)
+    if target.gamma:
+        logs[:] = [
+            log_trees(target.terrain, plan, u32(each), space.elimination)
+            for each in range(districts)
+        ]
+    meetings = meetings_of(target.terrain.hierarchy, plan.district, districts)
+    return Replica(plan, ruled, meetings, logs, pairs)
+
+
+@kernel
+def passes(log_ratio: float, bits: int) -> bool:
+    """True with the chance min(1, ratio)."""
+    return log_ratio >= 0 or math.log(uniform(bits)) < log_ratio
+
+
+@kernel
+def apply_split(
+    target: Target, replica: Replica, cells: Cells, a: int, b: int
+) -> tuple[int, float]:
+    """Give the merged pair's side 0 to a and side 1 to b, unless the target does not allow it.
+
+    Returns the outcome, and the logarithm of the energy's factor in the ratio. A split that has
+    MOVED must next be confirmed or declined. The cells' sides must be marked.
+    """
+    if makes_cycle(target.terrain.hierarchy, cells, a, b, replica.meetings):
+        replica.ruled.rejections[HIERARCHY] += 1
+        return REJECTED, 0.0
+    return propose(replica.ruled, cells.merged, replica.plan, a, b, u64(0)), 0.0
+
+
+@kernel
+def confirm(
+    target: Target, replica: Replica, space: Space, a: int, b: int, loss: float, bits: int
+) -> bool:
+    """Take the last stage of the test, given the guess `loss` that earlier stages used."""
+    if target.gamma:
+        new, logs = space.new_log_trees, replica.log_trees
+        for i in range(2):
+            new[i] = log_trees(target.terrain, replica.plan, u32(b if i else a), space.elimination)
+        surprise = (new[0] + new[1]) - (logs[a] + logs[b]) + loss
+        if not passes(-target.beta * target.gamma * surprise, bits):
+            return False
+        logs[a], logs[b] = new[0], new[1]
+    adopt(replica.meetings)
+    return True
+
+
+@kernel
+def decline(replica: Replica, cells: Cells, a: int, b: int) -> None:
+    """Undo a split that has been applied."""
+    replica.ruled.rejections[DECLINED] += 1
+    for v in range(cells.merged.size[NODES]):
+        cells.merged.side[v] = cells.merged.was[v]
+    propose(replica.ruled, cells.merged, replica.plan, a, b, u64(0))

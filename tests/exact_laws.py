@@ -1,0 +1,98 @@
+"""Stated targets on graphs small enough to list every plan, computed the slow and obvious way."""
+
+import itertools
+import math
+
+import networkx as nx
+import numpy as np
+from helpers import grid
+from oracles import connected_plans
+
+PEOPLE = [3, 1, 2, 4, 2, 0, 3, 1, 5, 2, 1, 3]
+COUNTIES = "AABBAABBCCCC"
+TOWNS = "ppqrsqqr.ttt"  # "." is in no town, and q lies in two counties
+
+
+def small_state():
+    """Twelve units of uneven population, with uneven borders, in counties and towns."""
+    graph = grid(3, 4, PEOPLE.__getitem__)
+    graph.add_edges_from([(0, 5), (6, 11), (5, 10)])
+    for node, data in graph.nodes(data=True):
+        town = None if TOWNS[node] == "." else TOWNS[node]
+        data.update(county=COUNTIES[node], town=town, minority=PEOPLE[node] * (node % 4 < 2))
+        data.update(area=1.0, boundary_node=True, boundary_perim=1.0)
+    for a, b, data in graph.edges(data=True):
+        data["shared_perim"] = 1.0 + (3 * a + b) % 4
+    return graph
+
+
+def regions(graph, hierarchy):
+    """For the whole, each level and the units themselves: the sets of units that are regions."""
+    levels = [[frozenset(graph)]]
+    for column in hierarchy:
+        label = dict(graph.nodes(data=column))
+        alike = nx.subgraph_view(
+            graph, filter_edge=lambda a, b, label=label: label[a] and label[a] == label[b]
+        )
+        levels.append(
+            [
+                frozenset(piece)
+                for region in levels[-1]
+                for piece in nx.connected_components(alike.subgraph(region))
+            ]
+        )
+    return [*levels, [frozenset([node]) for node in graph]]
+
+
+def districts_of(plan):
+    return [frozenset(np.flatnonzero(np.equal(plan, each)).tolist()) for each in sorted(set(plan))]
+
+
+def respects(graph, plan, hierarchy):
+    for level in regions(graph, hierarchy)[1:-1]:
+        meetings = nx.Graph()
+        for district, region in itertools.product(districts_of(plan), level):
+            if district & region:
+                if not nx.is_connected(graph.subgraph(district & region)):
+                    return False
+                meetings.add_edge(("district", district), ("region", region))
+        if not nx.is_forest(meetings):
+            return False
+    return True
+
+
+def log_trees(graph, district, hierarchy=(), weight=None):
+    """By Kirchhoff's theorem, on the parts of the district in each region."""
+    total = 0.0
+    for coarse, fine in itertools.pairwise(regions(graph, hierarchy)):
+        for region in coarse:
+            parts = [part & district for part in fine if part & district & region]
+            place = {unit: i for i, part in enumerate(parts) for unit in part}
+            laplacian = np.zeros((len(parts), len(parts)))
+            for a, b, amount in graph.subgraph(place).edges(data=weight or "none", default=1):
+                if place[a] != place[b]:
+                    ends = [place[a], place[b]]
+                    laplacian[np.ix_(ends, ends)] += [[amount, -amount], [-amount, amount]]
+            total += np.linalg.slogdet(laplacian[1:, 1:])[1]
+    return total
+
+
+def exact_law(
+    graph, districts, tolerance, gamma=0, hierarchy=(), weight=None, energy=None, rule=None
+):
+    """Each allowed plan's probability. `energy` and `rule` are functions of a list of districts."""
+    people = dict(graph.nodes(data="population"))
+    ideal = sum(people.values()) / districts
+    plans = connected_plans(
+        graph, districts, lambda part: abs(sum(map(people.get, part)) - ideal) <= tolerance * ideal
+    )
+    law, logs = {}, {}
+    for plan in plans:
+        parts = districts_of(plan)
+        if respects(graph, plan, hierarchy) and (rule is None or rule(parts)):
+            for part in set(parts) - set(logs):
+                logs[part] = log_trees(graph, part, hierarchy, weight)
+            trees = (1 - gamma) * sum(map(logs.get, parts))
+            law[plan] = math.exp(trees - (energy(parts) if energy else 0))
+    total = sum(law.values())
+    return {plan: amount / total for plan, amount in law.items()}
