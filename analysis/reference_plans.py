@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
     from manymaps.geography.state import State
 
 log = logging.getLogger(__name__)
-PlanSource = str | os.PathLike[str]
+# A plan's name, a file, districts by unit id, or a GerryChain Partition.
+PlanSource: TypeAlias = str | os.PathLike[str] | pd.Series | Mapping[Any, Any]
+IN_MEMORY = "given in memory"  # the name of such a plan
 
 
 class ReferencePlan(NamedTuple):
@@ -36,6 +39,7 @@ class ReferencePlan(NamedTuple):
     faults: list[str]  # why it is not contiguous
     sha256: str | None = None  # of its file, if the study does not name it
     rescorer: Rescorer | None = None  # likewise, since today's code has then scored it
+    is_from_memory: bool = False  # true if it was given to `compare` or `report` as an object
 
     @property
     def districts(self) -> int:
@@ -77,7 +81,7 @@ class ReferencePlan(NamedTuple):
         return np.nan
 
 
-Plans = PlanSource | Sequence[PlanSource | ReferencePlan]
+Plans: TypeAlias = PlanSource | Sequence[PlanSource | ReferencePlan]
 
 
 def partition_key(assignment: Array) -> bytes:
@@ -91,19 +95,56 @@ def partition_key(assignment: Array) -> bytes:
 def find_plans(
     results: ResultsReader, plans: Plans, state: str | None = None
 ) -> list[ReferencePlan]:
-    """Read and score plans, given by name or as files.
+    """Read and score plans, given by name, as files or in memory.
 
     `state` says which state a file belongs to, if its ids fit several.
     """
-    if isinstance(plans, str | os.PathLike):
-        plans = [plans]
-    found = []
-    for plan in plans:
-        found += [plan] if isinstance(plan, ReferencePlan) else _find_plan(results, plan, state)
+    found, listed = [], as_list(plans)
+    for number, plan in enumerate(listed, 1):
+        if isinstance(plan, ReferencePlan):
+            found.append(plan)
+        elif isinstance(plan, str | os.PathLike):
+            found += _find_plan(results, plan, state)
+        else:
+            name = IN_MEMORY if len(listed) == 1 else f"{IN_MEMORY} {number}"
+            found += _plan_in_memory(results, plan, name, state)
     return found
 
 
-def _find_plan(results: ResultsReader, plan: PlanSource, chosen: str | None) -> list[ReferencePlan]:
+def as_list(plans: Plans | None) -> list[Any]:
+    """Return no plan, one plan or several as a list."""
+    if plans is None:
+        return []
+    if isinstance(plans, str | os.PathLike):
+        return [plans]
+    if isinstance(plans, list | tuple):
+        return list(plans)
+    from manymaps.geography.readers.memory import is_in_memory
+
+    return list(plans) if isinstance(plans, Iterable) and not is_in_memory(plans) else [plans]
+
+
+def _plan_in_memory(
+    results: ResultsReader, plan: Any, name: str, chosen: str | None
+) -> list[ReferencePlan]:
+    """Read a Series, a dictionary or a Partition as the file that a study would make of it."""
+    from manymaps.geography.readers.memory import plan_as_file
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def file_for(state: StateRecord) -> Path:
+            suffix, contents = plan_as_file(plan, state.settings.id)
+            path = Path(tempfile.mkdtemp(dir=folder), f"plan-in-memory{suffix}")
+            path.write_bytes(contents)
+            return path
+
+        found = _read_and_score(results, name, file_for, chosen)
+    return [each._replace(is_from_memory=True) for each in found]
+
+
+def _find_plan(
+    results: ResultsReader, plan: str | os.PathLike[str], chosen: str | None
+) -> list[ReferencePlan]:
     """Find the plan in each state that has it. A name in the study comes before a file."""
     states = results.manifest.states
     if isinstance(plan, str) and (having := [s for s in states if plan in states[s].plans]):
@@ -114,27 +155,32 @@ def _find_plan(results: ResultsReader, plan: PlanSource, chosen: str | None) -> 
             f'"{plan}" is neither a plan in the study nor a file.',
             suggestion(str(plan), [name for state in states.values() for name in state.plans]),
         )
-    found = _read_in_each_state(results, path)
-    if chosen in found:
-        return [_score_file(results, chosen, path, *found[chosen])]
-    references = [_score_file(results, state, path, *read) for state, read in found.items()]
-    return references if chosen else _in_its_own_state(references, states)
+    return _read_and_score(results, path.name, lambda _: path, chosen)
 
 
-def _read_in_each_state(results: ResultsReader, path: Path) -> "dict[str, tuple[State, NamedPlan]]":
+def _read_and_score(
+    results: ResultsReader, name: str, file_for: Callable[[StateRecord], Path], chosen: str | None
+) -> list[ReferencePlan]:
+    """Read a plan's file in each state, and score it in the one that it belongs to."""
     from manymaps.geography.readers.plan_files import read_plan
 
     states = results.manifest.states
     found, refusals = {}, []
-    for name, record in states.items():
-        state = results.state(name)
+    for key, record in states.items():
+        state = results.state(key)
         try:
-            found[name] = state, read_plan(path, state.graph.unit, record.settings.id)
+            path = file_for(record)
+            found[key] = path, state, read_plan(path, state.graph.unit, record.settings.id)
         except InputError as error:
-            refusals.append(f'for state "{name}", {error}' if len(states) > 1 else str(error))
+            refusals.append(f'for state "{key}", {error}' if len(states) > 1 else str(error))
     if not found:
         raise InputError(*refusals)
-    return found
+    if chosen in found:
+        found = {chosen: found[chosen]}
+    references = [
+        _score_file(results, key, *read)._replace(name=name) for key, read in found.items()
+    ]
+    return references if chosen else _in_its_own_state(references, states)
 
 
 def _in_its_own_state(

@@ -155,7 +155,8 @@ class Results(ResultsReader):
         Any rule of an ensemble that the plan breaks is logged as a warning.
 
         Args:
-            plan: A plan's name in the study, or the path of an assignment file.
+            plan: A plan's name in the study, the path of an assignment file, a Series or a
+                dictionary of districts by unit id, or a GerryChain `Partition`.
             ensemble: The name of one ensemble. By default, all those of the plan's state.
             state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
                 fit several states.
@@ -183,8 +184,8 @@ class Results(ResultsReader):
         """Write OUT/report.html, one file with the findings, figures, convergence and methods.
 
         Args:
-            plans: The plans to compare, each a name from the study or the path of an assignment
-                file. By default, every named plan.
+            plans: The plans to compare, each in any form that `compare` takes.
+                By default, every named plan.
             ensemble: The name of one ensemble. By default, all of them.
             shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
                 besides each election's share of the vote.

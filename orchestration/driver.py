@@ -59,7 +59,9 @@ def run(
     more. None of the options changes any plan.
 
     Args:
-        study: A TOML file, or a dictionary of the same shape.
+        study: A TOML file, or a dictionary of the same shape. In a dictionary, a state's `file`
+            may be a GeoDataFrame, a networkx or GerryChain graph or a `DualGraph`, a table's `file`
+            a DataFrame, and a plan a Series, a dictionary or a GerryChain `Partition`.
         out: The folder or `s3://` URI for the results, which is called OUT.
         workers: How many workers draw chains. By default there is one for each CPU, or on a cluster
             one for each chain.

@@ -47,6 +47,15 @@ class StateRecord(BaseModel):
     scores: list[str] = []  # a ledger's `scores`, if they rest on what its named plans' do
 
 
+class ChainOrigin(BaseModel):
+    """Where an ensemble that `Chain.store` wrote came from. No run can continue such a one."""
+
+    ensemble: str  # the study's, whose settings it has
+    table: str  # of that ensemble, which keyed its random streams
+    predicate: str | None = None  # the name of the Python function that could refuse proposals
+    source: str | None = None  # of that function, if Python could find it
+
+
 class EnsembleRecord(BaseModel):
     """The manifest's entry for an ensemble: how it is drawn, and where it is stored."""
 
@@ -59,6 +68,12 @@ class EnsembleRecord(BaseModel):
     # Digests of the inputs that its plans depend on. Format 1 has `dependencies` in their place.
     fingerprints: dict[str, str | None] | None = None
     dependencies: dict[str, str] = {}
+    from_chain: ChainOrigin | None = None
+
+    @property
+    def predicate(self) -> str | None:
+        """The name of the Python function that shaped its plans, if one did."""
+        return self.from_chain.predicate if self.from_chain else None
 
 
 class SearchRecord(EnsembleRecord):

@@ -4,16 +4,19 @@ import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.settings import Name, Settings, StateSettings
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.faults import Place, checked
 from manymaps.study.tables import expand
+
+if TYPE_CHECKING:
+    from manymaps.study.in_memory import MemoryFiles
 
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 WIDE_TOLERANCE = 0.1
@@ -35,6 +38,13 @@ class Study:
     states: dict[str, StateSettings]
     ensembles: list[Ensemble]
     searches: list[Ensemble]
+    memory: "MemoryFiles | None" = None  # the files of data that were given as Python objects
+
+    def path(self, name: str) -> Path:
+        """Return where a file that the study names is."""
+        if self.memory and name in self.memory.paths:
+            return self.memory.paths[name]
+        return self.folder / name
 
     def cautions(self) -> list[str]:
         """Sentences on settings that are allowed, but are more often typing errors."""
@@ -47,14 +57,20 @@ class Study:
 
 
 def read_study(source: StudySource) -> Study:
-    """Read a study from a TOML file, or from a dictionary of the same shape."""
+    """Read a study from a TOML file, or from a dictionary of the same shape.
+
+    Data that a dictionary holds as Python objects are copied to files that last as long as the
+    study.
+    """
     if isinstance(source, Mapping):
-        name, folder = "study.json", Path.cwd()
-        text = json.dumps(dict(source), indent=2, default=_plain)
+        from manymaps.study.in_memory import MemoryFiles  # pandas is slow to import
+
+        name, folder, memory = "study.json", Path.cwd(), MemoryFiles()
+        text = json.dumps(memory.extract(source), indent=2, default=_plain)
         document = json.loads(text)
     else:
         path = Path(source).expanduser().absolute()
-        name, folder = path.name, path.parent
+        name, folder, memory = path.name, path.parent, None
         try:
             text = path.read_text(encoding="utf-8-sig")
             document = tomllib.loads(text)
@@ -72,7 +88,9 @@ def read_study(source: StudySource) -> Study:
             each for table, place in places.items() for each in expand(place, document[kind][table])
         ]
 
-    study = Study(name, text, folder, tables.states, expanded("ensembles"), expanded("searches"))
+    study = Study(
+        name, text, folder, tables.states, expanded("ensembles"), expanded("searches"), memory
+    )
     _check_names(study)
     for each in (*study.ensembles, *study.searches):
         state = study.states[each.settings.state]
@@ -83,8 +101,25 @@ def read_study(source: StudySource) -> Study:
     return study
 
 
+def with_paths(settings: StateSettings, path_of: Callable[[str], str]) -> StateSettings:
+    """Return a state's settings with another path for each of its files."""
+    values = settings.model_dump()
+    for each in (values, *values["tables"], *values["plans"].values()):
+        if isinstance(each, dict):
+            each["file"] = path_of(each["file"])
+    return StateSettings(**values)
+
+
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+    """Convert a NumPy value or a path to what JSON can hold."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise InputError(
+        f"the study has an object of type {type(value).__name__} where none can be.",
+        "Data in memory can be a state's `file`, a table's `file`, or one of a state's `plans`.",
+    )
 
 
 def _repeated(names: Iterable[str]) -> str | None:

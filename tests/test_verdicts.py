@@ -229,3 +229,31 @@ def test_a_wide_tolerance_is_a_percentage_in_the_summary(tmp_path, tolerance, sh
     study = graph_study(grid(4, 4), tmp_path, districts=4, tolerance=tolerance, steps=20)
     summary = text_of(run(study, tmp_path / "out").report()).split("\nFigures")[0]
     assert (f"Its tolerance is {tolerance:.0%}" in summary) == shown
+
+
+def test_mlflow_is_not_sent_the_verdict_of_an_earlier_rule(tmp_path):
+    from manymaps.orchestration.tracking.tracker import Tracker
+
+    results = run(grid_study(tmp_path), tmp_path / "out")
+    assert logged(results, "e")[1].data.metrics["converged"] == 1
+    edit_ledger(results, lambda ledger: setattr(ledger.assessment, "rule", 1))
+    tracker = Tracker(results.out, results.manifest, None, None)
+    tracker.finish()
+    tracker.wait()
+    data = logged(results, "e")[1].data
+    assert (data.metrics["converged"], data.tags["verdict"]) == (0, "")
+
+
+def test_an_interrupted_extension_takes_back_mlflows_verdict(tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    study = grid_study(tmp_path)
+    results = run(study, tmp_path / "out")
+    assert logged(results, "e")[1].data.metrics["converged"] == 1
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("manymaps.orchestration.ensemble_run.run_segment", interrupt)
+        run(grid_study(tmp_path, steps=6000), tmp_path / "out")
+    assert logged(results, "e")[1].data.metrics["converged"] == 0
+    run(study, tmp_path / "out")  # the very assessment that MLflow had before
+    assert logged(results, "e")[1].data.metrics["converged"] == 1

@@ -171,6 +171,11 @@ def _notes(draws: Draws, reference: ReferencePlan, broken: list[Breach]) -> list
         f'Plan "{reference.name}" breaks a rule of ensemble "{draws.name}" ({each.rule}): {each.how}.'
         for each in broken
     ]
+    if draws.record.predicate:
+        notes.append(
+            f'The Python predicate {draws.record.predicate} shaped ensemble "{draws.name}". Whether'
+            f' plan "{reference.name}" satisfies it has not been checked.'
+        )
     if reference.faults:
         notes.append(f'Plan "{reference.name}" is not contiguous: {" ".join(reference.faults)}')
     return notes

@@ -246,6 +246,8 @@ def _judge(draws: Draws, rows: dict[Score, Row], origin: Origins, frozen: list[i
         notes += f", judged on the first {steps:,} steps of each chain"
     if draws.method and draws.method.caveat:
         notes += f". {draws.method.caveat}"
+    if draws.record.predicate:
+        notes += f". The Python predicate {draws.record.predicate} shaped its plans"
     if not failing and origin.one_start:
         reason = (
             "its chains agree from one start, which cannot show that they reach the plans that"

@@ -1,7 +1,11 @@
 """Words the report's Methods section, from the descriptions of a sampler and its settings."""
 
+from pathlib import Path
+
 from manymaps.analysis.draws import Draws
+from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
 from manymaps.scoring.views import flat_settings
+from manymaps.store.records import StateRecord
 from manymaps.study.ensembles import Ensemble
 
 UNKNOWN_METHOD = "These plans were not drawn by a method of manymaps. Its record of them follows."
@@ -27,3 +31,13 @@ def settings(draws: Draws) -> list[tuple[str, str, str]]:
         for key, value in flat_settings(draws.record).items()
         if value not in (None, "[]", "{}")
     ]
+
+
+def has_data_from_memory(state: StateRecord) -> bool:
+    """Tell whether any of a state's inputs were given as Python objects."""
+    return any(is_snapshot(Path(name)) for name in state.inputs)
+
+
+def names_data_from_memory(study: str) -> bool:
+    """Tell whether a stored study's text names a file that stands for a Python object."""
+    return f'{SUFFIX}"' in study

@@ -17,7 +17,7 @@ from manymaps.analysis.diagnostics.convergence import Diagnosis, Row
 from manymaps.analysis.draws import Draws, shares_of
 from manymaps.analysis.figures import charts
 from manymaps.analysis.reader import ResultsReader
-from manymaps.analysis.reference_plans import Plans, ReferencePlan, find_plans, named_plan
+from manymaps.analysis.reference_plans import Plans, ReferencePlan, as_list, find_plans, named_plan
 from manymaps.analysis.report import methods
 from manymaps.errors import counted
 
@@ -55,10 +55,12 @@ def render(
     states = {draws.settings.state: draws.state for draws in ensembles}
     named = [named_plan(results, own, name) for own in states for name in states[own].plans]
     chosen = ensembles[0].settings.state if ensemble else state
+    plans = as_list(plans)
     references = [
         each for each in find_plans(results, plans or named, chosen) if each.state in states
     ]
-    options = [("--plan", each.name) for each in references if plans]
+    # The command line cannot be given a plan that is in memory.
+    options = [("--plan", each.name) for each in references if plans and not each.is_from_memory]
     if ensemble:
         options.append(("--ensemble", ensemble))
     if state:

@@ -55,10 +55,12 @@ def match_records(
     left_the_study = {record.name: record for record in records if record.folder not in folders}
     matched = []
     for ensemble in runnable:
-        if other := left_the_study.get(ensemble.name):
+        was, other = stored.get(ensemble.folder), left_the_study.get(ensemble.name)
+        if any(record and record.from_chain for record in (was, other)):
+            raise conflict(ensemble, "they came from `Chain.store`, which no run can continue")
+        if other:
             refuse_changed_settings(ensemble, other, MAY_CHANGE | {"seed"})
             raise conflict(ensemble, f'they are of the table "{other.table}"')
-        was = stored.get(ensemble.folder)
         if ensemble.settings.seed is None:
             # From OUT's random id, so that a search which is cut short begins again alike.
             seed = seeds.get(ensemble.table, int(digest(out_id, ensemble.table)[:8], 16))

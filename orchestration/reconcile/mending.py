@@ -12,9 +12,13 @@ from hashlib import sha256
 import numpy as np
 
 from manymaps.errors import InputError, StoreError
-from manymaps.geography.readers.state import read_state
 from manymaps.orchestration.reconcile.jobs import Job
-from manymaps.orchestration.reconcile.states import best_plan, input_hashes, stored_state
+from manymaps.orchestration.reconcile.states import (
+    best_plan,
+    input_hashes,
+    read_inputs,
+    stored_state,
+)
 from manymaps.orchestration.reconcile.stored_inputs import has_inputs, stored_setup
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder
@@ -85,7 +89,7 @@ def _mend_state(
     if not (lost := sorted(set(stored_states.file_names(record)) - set(folder.sizes()))):
         return
     try:
-        inputs = input_hashes(settings, study.folder)
+        inputs = input_hashes(settings, study)
     except InputError:
         inputs = {}
     if inputs != record.inputs:
@@ -93,7 +97,7 @@ def _mend_state(
             f"{folder}/{lost[0]} is missing, and the input files are not those that it was made from."
             f" Put back {', '.join(record.inputs)} as they were, or restore it from a copy."
         )
-    state = read_state(settings, study.folder)
+    state = read_inputs(settings, study)
     found = {each.name: best_plan(out, each, state) for each in searches}
     prepared_state = stored_state(name, record, state, hulls=False).with_plans(found)
     made = prepared_state.record

@@ -12,6 +12,7 @@ import numpy as np
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.geography.readers.files import files_of
+from manymaps.geography.readers.snapshots import is_snapshot
 from manymaps.geography.readers.state import read_state
 from manymaps.geography.settings import StateSettings
 from manymaps.geography.state import State
@@ -25,7 +26,7 @@ from manymaps.store.backends.folder import Folder, digest, folder_name
 from manymaps.store.records import FORMAT, Manifest, PlanRecord, SearchRecord, StateRecord
 from manymaps.store.scan import shard_plans
 from manymaps.store.shards import BEST_PLAN, write_assignments
-from manymaps.study.reading import Study
+from manymaps.study.reading import Study, with_paths
 from manymaps.study.setup import district_labels
 
 log = logging.getLogger(__name__)
@@ -125,7 +126,7 @@ def study_state(
     every += [record.settings for record in manifest.ensembles]
     hulls = any(settings.scores for settings in every if settings.state == name)
     old = (out, manifest.states[name]) if out and name in manifest.states else None
-    prepared = _read_or_reuse(name, study.states[name], study.folder, hulls, old)
+    prepared = _read_or_reuse(name, study.states[name], study, hulls, old)
     check_tally_names(prepared.state)
     if prepared.state is not prepared.before:
         for repair in prepared.state.repairs:
@@ -139,17 +140,17 @@ def study_state(
 def _read_or_reuse(
     name: str,
     settings: StateSettings,
-    folder: Path,
+    study: Study,
     hulls: bool,
     before: tuple[Folder, StateRecord] | None,
 ) -> PreparedState:
     """Read a state from its files, unless OUT holds it from the same files and settings."""
-    inputs = input_hashes(settings, folder)
+    inputs = input_hashes(settings, study)
     old = None if before is None else stored_states.read_state(*before)
     now = repr((inputs, settings.model_dump()))  # as text, since the order of parties matters
     if before and old and repr((before[1].inputs, before[1].settings.model_dump())) == now:
         return PreparedState(name, settings, inputs, old, old, hulls)
-    state = read_state(settings, folder)
+    state = read_inputs(settings, study)
     if old is not None:
         state = _in_stored_order(name, state, old)
     return PreparedState(name, settings, inputs, state, old, hulls)
@@ -160,20 +161,35 @@ def stored_state(name: str, record: StateRecord, state: State, hulls: bool) -> P
     return PreparedState(name, record.settings, record.inputs, state, state, hulls)
 
 
-def input_hashes(settings: StateSettings, folder: Path) -> dict[str, str]:
+def read_inputs(settings: StateSettings, study: Study) -> State:
+    """Read a state from the study's files, and from any data that it was given in memory."""
+
+    def path_of(name: str) -> str:
+        """Keep an ordinary file's path as it was written, since messages and repairs quote it."""
+        return str(study.path(name)) if is_snapshot(Path(name)) else name
+
+    return read_state(with_paths(settings, path_of), study.folder)
+
+
+def input_hashes(settings: StateSettings, study: Study) -> dict[str, str]:
     """Return the SHA-256 of each file that a state is read from."""
     hashes = {}
-    for name, path in input_files(settings, folder).items():
+    for name, path in input_files(settings, study).items():
         with path.open("rb") as file:
             hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return hashes
 
 
-def input_files(settings: StateSettings, folder: Path) -> dict[str, Path]:
+def input_files(settings: StateSettings, study: Study) -> dict[str, Path]:
     """Return every file that a state is read from, by its path as the study would write it."""
     files = {}
     for name in settings.files():
-        path = folder / name
+        path = study.path(name)
+        if is_snapshot(path) and not path.exists():
+            raise InputError(
+                f"{name} stands for data that were given in memory.",
+                "Give the study as a dictionary, with those data in its place.",
+            )
         if not path.exists():
             raise InputError(f"there is no file {path}.", "A path is relative to the study file.")
         for part in files_of(path):

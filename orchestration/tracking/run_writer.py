@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.errors import StoreError
 from manymaps.orchestration.tracking.artifact_paths import RUN_TAG, SUPERSEDED_TAG
 from manymaps.sampler.settings import MAY_CHANGE
@@ -68,6 +69,10 @@ class RunWriter:
         if (seconds := ledger.cpu_seconds()) is not None:
             metrics["steps_per_cpu_second"] = plans * record.settings.thin / max(seconds, 1e-3)
         found, folder = ledger.assessment, self._out / record.folder
+        if found and found.rule != RULE:  # today's rule might not give that verdict
+            found = None
+        # Sent every time, since MLflow shows a metric's last value until it is given another.
+        metrics["converged"] = float(found is not None and found.converged)
         tags["verdict"] = found.verdict if found else ""
         first = record.folder not in self._runs
         if found and (
@@ -119,7 +124,8 @@ class RunWriter:
     def _log_study(self, run: Any, record: EnsembleRecord) -> None:
         """Log the latest study that has the record's table. An import is in none."""
         studies = [self._manifest.study, *reversed(self._manifest.earlier_studies)]
-        study = next((each for each in studies if record.table in _tables(each)), studies[0])
+        table = record.from_chain.table if record.from_chain else record.table
+        study = next((each for each in studies if table in _tables(each)), studies[0])
         _log_files(self._client, run, {name: text.encode() for name, text in study.items()})
 
     def _find_or_create_run(self, record: EnsembleRecord) -> Any:
@@ -154,7 +160,10 @@ def _tables(study: dict[str, str]) -> set[str]:
 
 
 def _params(record: EnsembleRecord) -> dict[str, str]:
-    return {key: str(value) for key, value in flat_settings(record).items()}
+    params = {key: str(value) for key, value in flat_settings(record).items()}
+    if record.predicate:
+        params["predicate"] = record.predicate
+    return params
 
 
 def _log_files(client: Any, run: Any, files: dict[str, bytes]) -> None:

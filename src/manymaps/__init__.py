@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from manymaps.orchestration.driver import run
     from manymaps.orchestration.tracking.ui import ui
 
+    __version__: str
+
 __all__ = [
     "Chain",
     "DualGraph",
@@ -81,10 +83,14 @@ def open(out: str | os.PathLike[str]) -> "Results":
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("manymaps")
     if name not in _MODULES:
         raise AttributeError(f"module 'manymaps' has no attribute {name!r}")
     return getattr(importlib.import_module(f"manymaps.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

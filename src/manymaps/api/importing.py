@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
@@ -14,22 +13,16 @@ import pandas as pd
 
 from manymaps.analysis.reference_plans import partition_key
 from manymaps.analysis.results import Results
+from manymaps.api.adding import NewEnsemble
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.limits import MAX_DISTRICTS
 from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.jit import Array
-from manymaps.orchestration.reconcile.jobs import Job, new_record
-from manymaps.orchestration.reconcile.prepare import PreparedStudy
-from manymaps.orchestration.reconcile.refusals import refuse_to_overwrite
-from manymaps.orchestration.reconcile.states import study_state
-from manymaps.orchestration.reconcile.writing import write_prepared
-from manymaps.orchestration.segments import Destination, store_shard
+from manymaps.orchestration.reconcile.jobs import Job
 from manymaps.sampler.recording import segments_of
-from manymaps.store.backends.locate import folder_at
-from manymaps.store.backends.lock import writer_lock
 from manymaps.store.formats.ensemble_files import read_plans
-from manymaps.store.records import FORMAT, IMPORTED, Manifest, read_manifest, write_ledger
+from manymaps.store.records import IMPORTED
 from manymaps.study.ensembles import Ensemble, ImportedSettings
 from manymaps.study.reading import StudySource, read_study
 
@@ -70,29 +63,16 @@ def import_plans(
     Returns:
         The results in OUT.
     """
-    checked, folder = read_study(study), folder_at(out)
+    checked = read_study(study)
     paths = [Path(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)]
     state = next(iter(checked.states)) if state is None and len(checked.states) == 1 else state
     if state is None or state not in checked.states:
         raise InputError("name one of the study's states.", suggestion(state or "", checked.states))
     if set(scores) - {"reock", "convex_hull"}:
         raise InputError('the scores that can be asked for are "reock" and "convex_hull".')
-    before = read_manifest(folder)
-    prepared_state = replace(study_state(checked, state, folder, before), hulls=bool(scores))
-    if (
-        before
-        and state in before.states
-        and before.states[state].folder != prepared_state.record.folder
-    ):
-        raise InputError(
-            f'state "{state}" has changed since {folder} was written, or another release scored it.',
-            "Run the study first.",
-        )
-    stored = [*before.ensembles, *before.searches] if before else []
-    if not name or any(name in (each.name, each.table) for each in stored):
-        raise InputError(f'"{name}" is taken in {folder}.', "Give the ensemble another name.")
+    new = NewEnsemble(checked, state, out, name, hulls=bool(scores))
 
-    graph = prepared_state.state.graph
+    graph = new.state.state.graph
     column = graph.row if order is None else _columns(graph, order)
     firsts = [next(_checked_batches(path, graph, column, allow_pieces), None) for path in paths]
     counts = {0 if first is None else int(first.max()) + 1 for first in firsts}
@@ -110,35 +90,10 @@ def import_plans(
         source={f"{chain}: {path.name}": _sha256(path) for chain, path in enumerate(paths)},
         independent=independent,
     )
-    job = Job(Ensemble(name, name, settings), prepared_state, None, None, None)
+    job = Job(Ensemble(name, name, settings), new.state, None, None, None)
     job.check()
-    with writer_lock(folder):
-        if read_manifest(folder) != before:
-            raise InputError(f"another run has just written to {folder}.", "Try again.")
-        refuse_to_overwrite(folder, job.record)
-        to = Destination(folder / job.record.folder, job.empty_ledger.scores, job.hulls, None)
-        ledger = job.empty_ledger.model_copy(
-            update={"status": "complete", "chains": [[] for _ in paths]}
-        )
-        try:
-            for chain, path in enumerate(paths):
-                batches = _checked_batches(path, graph, column, allow_pieces)
-                for drawn in segments_of(batches, settings.districts):
-                    shard = store_shard(prepared_state.scorer, to, chain, drawn)
-                    ledger.chains[chain].append(shard)
-        except BaseException:
-            folder.delete(job.record.folder)
-            raise
-        ensemble = job.ensemble.with_settings(steps=max(ledger.steps()))
-        record = new_record(ensemble, None)
-        write_ledger(folder, record, ledger)
-        jobs = [Job(ensemble, prepared_state, None, None, record)]
-        write_prepared(
-            PreparedStudy(
-                checked, {state: prepared_state}, jobs, [], before or Manifest(format=FORMAT)
-            ),
-            folder,
-        )
+    batches = (_checked_batches(path, graph, column, allow_pieces) for path in paths)
+    new.write(job, (segments_of(each, settings.districts) for each in batches))
     return Results(out)
 
 

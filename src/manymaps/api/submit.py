@@ -20,13 +20,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from manymaps.errors import InputError, RunError
-from manymaps.geography.settings import StateSettings
 from manymaps.orchestration.executors.ray_session import environment
 from manymaps.orchestration.options import check_counts, check_tracking, runnable_study
 from manymaps.orchestration.reconcile.states import input_files, input_hashes
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
-from manymaps.study.reading import Study, StudySource, read_study
+from manymaps.study.reading import Study, StudySource, read_study, with_paths
 
 log = logging.getLogger(__name__)
 JOB_FILE, INPUTS = "job.json", "study-inputs"
@@ -155,8 +154,8 @@ def _pack(study: Study, out: Folder, bundle: Path) -> dict[str, Any]:
     files: dict[str, Path] = {}
     hashes: dict[str, str] = {}
     for settings in study.states.values():
-        hashes |= input_hashes(settings, study.folder)
-        files |= input_files(settings, study.folder)
+        hashes |= input_hashes(settings, study)
+        files |= input_files(settings, study)
     job_file = {"name": study.name, "text": study.text}
     if sum(path.stat().st_size for path in files.values()) <= MOST_BYTES:
         for name, path in files.items():
@@ -200,17 +199,9 @@ def unpack(bundle: Path) -> tuple[Study, str, dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, job_file["name"]).write_text(job_file["text"], encoding="utf-8")
             study = read_study(Path(folder, job_file["name"]))
-    states = {name: _with_shipped_paths(settings) for name, settings in study.states.items()}
+    states = {name: with_paths(settings, _shipped_path) for name, settings in study.states.items()}
     return (
         replace(study, folder=bundle / INPUTS, states=states),
         job_file["out"],
         job_file["options"],
     )
-
-
-def _with_shipped_paths(settings: StateSettings) -> StateSettings:
-    values = settings.model_dump()
-    for each in (values, *values["tables"], *values["plans"].values()):
-        if isinstance(each, dict):
-            each["file"] = _shipped_path(each["file"])
-    return StateSettings(**values)

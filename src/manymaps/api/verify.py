@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -142,6 +143,13 @@ class _EnsembleChecks:
             release = record.versions["manymaps"]
             self._skipped.append(f"replay, as manymaps {release} had another random stream")
             self._replayed = []
+        elif record.predicate:
+            self._skipped.append(
+                f"replay and the Python predicate {record.predicate}, as OUT cannot run it"
+            )
+            self._replayed = []
+        if record.from_chain:  # its random streams are those of the table that it came from
+            ensemble = replace(ensemble, table=record.from_chain.table)
         weights = read_weights(self._folder)
         setup = EnsembleSetup(ensemble, prepared_state.state, prepared_state.graph, weights)
         if not has_inputs(record, prepared_state.state) or changed_input(

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+import manymaps
+
 app = Typer(
     help="Draw large ensembles of districting plans, and see where a plan stands among them.",
     no_args_is_help=True,
@@ -23,9 +25,7 @@ InProcess = Annotated[bool, Option("--in-process", help="Run the chains without 
 
 def _version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"manymaps {version('manymaps')}")
+        print(f"manymaps {manymaps.__version__}")
         raise Exit
 
 

@@ -110,6 +110,7 @@ def status(out: Out, format: Format = "table") -> None:
         print_json(rows.assign(rejections=pairs))
         return
     print_table(rows[["ensemble", "status", "plans", "planned", "seed", "cpu_seconds"]], null="")
+    shaped = {each.name for each in manymaps.open(out).manifest.ensembles if each.predicate}
     for row in rows.itertuples():
         counts = ", ".join(f"{count:,} for {why}" for why, count in row.rejections.items())
         if row.verdict or row.error or counts:
@@ -117,6 +118,8 @@ def status(out: Out, format: Format = "table") -> None:
             print(f"\n{row.verdict if row.verdict and not row.error else opening}")
             if math.isnan(row.cpu_seconds):
                 counts = "unknown, since its ledger was lost"
+            elif row.ensemble in shaped:
+                counts = "not counted under a Python predicate"
             print(f"Rejected proposals: {counts or 'none'}.")
 
 
