@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from manymaps.errors import InputError, RunError, cause
 from manymaps.orchestration.commits import Commits
 from manymaps.orchestration.executors.lazy_pool import LazyPool
-from manymaps.orchestration.executors.pool import InProcess, drive
+from manymaps.orchestration.executors.pool import InProcess
+from manymaps.orchestration.executors.scheduler import drive
 from manymaps.orchestration.options import check_counts, check_tracking, runnable_study
 from manymaps.orchestration.progress import progress_display
 from manymaps.store.backends.disk_lock import in_use
@@ -113,7 +114,9 @@ def _preparing(study: Study, out: Folder, lazy_pool: LazyPool) -> Iterator["Prep
             before = read_manifest(out)
         stack.enter_context(lazy_pool)
         if before is None and lazy_pool.private:  # its workers load while the inputs are read
-            lazy_pool.pool().staff(sum(e.settings.chains for e in study.ensembles + study.searches))
+            lazy_pool.pool().scale_to(
+                sum(e.settings.chains for e in study.ensembles + study.searches)
+            )
         from manymaps.orchestration.reconcile.mending import mend
         from manymaps.orchestration.reconcile.prepare import prepare_study
 

@@ -9,7 +9,8 @@ from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.errors import StoreError, cause
 from manymaps.orchestration.assessment import assess, assess_unfinished
 from manymaps.orchestration.commits import Commits
-from manymaps.orchestration.executors.pool import Call, Pool, Task
+from manymaps.orchestration.executors.pool import Call, Pool
+from manymaps.orchestration.executors.scheduler import Task
 from manymaps.orchestration.reconcile.jobs import Job
 from manymaps.orchestration.segments import Destination, Segment, redraw, rescore, run_segment
 from manymaps.sampler.core.streams import STREAM_VERSION

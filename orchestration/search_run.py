@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from manymaps.orchestration.executors.pool import Call, Pool, Task
+from manymaps.orchestration.executors.pool import Call, Pool
+from manymaps.orchestration.executors.scheduler import Task
 from manymaps.orchestration.reconcile.jobs import new_record
 from manymaps.orchestration.segments import Segment
 from manymaps.sampler.chain import BEST, ChainSpec, Checkpoint, Drawn

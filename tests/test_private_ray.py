@@ -11,7 +11,8 @@ from servers import in_namespace
 # Prints the CPUs that Ray uses, and whether a worker has the driver's home and kernels.
 PROBE = """
 import json, os, ray
-from manymaps.orchestration.executors.pool import Call, drive
+from manymaps.orchestration.executors.pool import Call
+from manymaps.orchestration.executors.scheduler import drive
 from manymaps.orchestration.executors.ray_pool import ray_pool
 
 def folders():

@@ -16,8 +16,9 @@ from helpers import COMMAND, cli, run, write_study
 from servers import committed, fingerprints, in_namespace, running, started, until
 
 import manymaps
-from manymaps.orchestration.executors.pool import Call, drive
+from manymaps.orchestration.executors.pool import Call
 from manymaps.orchestration.executors.ray_pool import ray_pool
+from manymaps.orchestration.executors.scheduler import drive
 from manymaps.store.backends.locate import folder_at
 from manymaps.store.backends.lock import has_writer, writer_lock
 

@@ -1,4 +1,4 @@
-"""Ray actors as the pool of workers. One that dies is replaced, and its call is made again."""
+"""`RayPool`, a pool of Ray actors. A worker that dies is replaced, and its call is made again."""
 
 import gc
 import logging
@@ -20,8 +20,8 @@ from manymaps.store.cleanup import PROBE
 
 log = logging.getLogger(__name__)
 DEATHS_PER_CALL = 20
-PATIENCE = 900  # seconds without any worker, as while a cluster starts its nodes
-LINGER = 60  # seconds that a spare worker is kept, before its node may go
+WAIT_FOR_WORKER = 900  # seconds without any worker, as while a cluster starts its nodes
+KEEP_IDLE = 60  # seconds that a spare worker is kept, before its node may go
 MOST_WORKERS = 1000  # by default, on a cluster
 STARTING = -1  # as the key of a call
 
@@ -54,7 +54,7 @@ def _release() -> str:
 
 
 def _check_node(out: Folder, probe: str, release: str) -> None:
-    """A node must draw the plans that the driver would, and put them where it will look."""
+    """Refuse a node that has another release than the driver, or that cannot write to OUT."""
     import ray
 
     node = f"the node {ray.util.get_node_ip_address()}"
@@ -82,35 +82,35 @@ class RayPool:
 
         self._ray, self._most, self._environment = ray, most, environment
         self._actor: Any = ray.remote(num_cpus=1)(Worker)
-        self._greeting = Call(_load_kernels, ())
+        self._first_call = Call(_load_kernels, ())
         self._idle: list[tuple[Any, float]] = []  # and since when
-        self._starting: dict[Any, Any] = {}  # by the reference to its greeting
+        self._starting: dict[Any, Any] = {}  # by the reference to its first_call
         self._busy: dict[Any, tuple[Any, int, Call]] = {}
-        self._again: list[tuple[int, Call]] = []
+        self._to_retry: list[tuple[int, Call]] = []
         self._deaths: Counter[int] = Counter()
         self._shared: dict[int, tuple[Any, Any]] = {}
         self._last_work = time.monotonic()
 
     @contextmanager
     def checking_nodes(self, out: Folder) -> Iterator[None]:
-        """Every node with a CPU now, before any work, and each later one as it gets a worker."""
+        """Check every node that has a CPU now, and each later one as it gets a worker."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         probe = PROBE + uuid.uuid4().hex
         (out / probe).write("driver", b"")
         try:
-            self._greeting = Call(_check_node, (out, probe, _release()))
+            self._first_call = Call(_check_node, (out, probe, _release()))
             check: Any = self._ray.remote(num_cpus=0, max_retries=0, max_calls=1)(outcome)
             checks = [
                 check.options(
                     scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                ).remote(_check_node, *self._greeting.arguments)
+                ).remote(_check_node, *self._first_call.arguments)
                 for node in self._ray.nodes()
                 if node["Alive"] and node["Resources"].get("CPU")
             ]
             for each in self._ray.wait(checks, num_returns=len(checks), timeout=120)[0]:
                 with suppress(self._ray.exceptions.RayError):  # its workers will tell, if it lives
-                    _raise_if_unfit(self._ray.get(each))
+                    _raise_if_failed(self._ray.get(each))
             yield
         finally:
             with suppress(OSError):
@@ -121,18 +121,18 @@ class RayPool:
             self._shared[id(value)] = value, self._ray.put(value)
         return self._shared[id(value)][1]
 
-    def staff(self, calls: int) -> None:
-        """A worker that waits for a CPU is what makes an autoscaling cluster grow."""
+    def scale_to(self, calls: int) -> None:
+        """Start or stop actors. One that waits for a CPU makes an autoscaling cluster grow."""
         lacking = min(calls, self._most) - len(self._starting) - len(self._idle) - len(self._busy)
         for _ in range(lacking):
             # It gets work only once it answers: an actor past the cluster's CPUs waits for ever.
             worker = self._actor.remote(self._environment)
-            function, arguments = self._greeting
+            function, arguments = self._first_call
             self._starting[worker.call.remote(function, *arguments)] = worker
         for _ in range(-lacking):
             if self._starting:
                 self._ray.kill(self._starting.popitem()[1])
-            elif self._idle and time.monotonic() - self._idle[0][1] > LINGER:
+            elif self._idle and time.monotonic() - self._idle[0][1] > KEEP_IDLE:
                 self._ray.kill(self._idle.pop(0)[0])
 
     def has_room(self) -> bool:
@@ -147,16 +147,16 @@ class RayPool:
         done, _ = self._ray.wait(references, timeout=5)
         if done or self._busy:
             self._last_work = time.monotonic()
-        elif time.monotonic() - self._last_work > PATIENCE:
-            raise RunError(f"Ray has given no worker a CPU for {PATIENCE} seconds.")
+        elif time.monotonic() - self._last_work > WAIT_FOR_WORKER:
+            raise RunError(f"Ray has given no worker a CPU for {WAIT_FOR_WORKER} seconds.")
         results = [result for reference in done if (result := self._collect(reference))]
-        while self._again and self._idle:
-            self.submit(*self._again.pop())
+        while self._to_retry and self._idle:
+            self.submit(*self._to_retry.pop())
         return results
 
     def _collect(self, reference: Any) -> tuple[int, Any] | None:
         if reference in self._starting:
-            worker, key, call = self._starting.pop(reference), STARTING, self._greeting
+            worker, key, call = self._starting.pop(reference), STARTING, self._first_call
         else:
             worker, key, call = self._busy.pop(reference)
         try:
@@ -168,11 +168,11 @@ class RayPool:
         self._deaths.pop(key, None)
         if key != STARTING:
             return key, result
-        _raise_if_unfit(result)
+        _raise_if_failed(result)
         return None
 
     def _lost(self, key: int, call: Call, error: Exception) -> tuple[int, Any] | None:
-        """A call that keeps killing its worker fails its own ensemble, and no other."""
+        """Queue a dead worker's call again. One that keeps killing workers fails its own task."""
         self._deaths[key] += 1
         if key == STARTING:
             if self._deaths[key] > DEATHS_PER_CALL + len(self._starting):
@@ -181,20 +181,21 @@ class RayPool:
             return key, RunError(f"its workers keep dying: {error}")
         else:
             log.info("A worker was lost; another takes over.")
-            self._again.append((key, call))
+            self._to_retry.append((key, call))
         return None
 
     def close(self) -> None:
+        """Stop every worker."""
         workers = [each[0] for each in self._idle] + [each[0] for each in self._busy.values()]
         for worker in [*self._starting.values(), *workers]:
             self._ray.kill(worker)
 
 
-def _raise_if_unfit(greeting: Any) -> None:
-    if isinstance(greeting, InputError):
-        raise greeting
-    if isinstance(greeting, Exception):
-        raise RunError(f"a worker cannot load manymaps: {greeting!r}") from greeting
+def _raise_if_failed(first_call: Any) -> None:
+    if isinstance(first_call, InputError):
+        raise first_call
+    if isinstance(first_call, Exception):
+        raise RunError(f"a worker cannot load manymaps: {first_call!r}") from first_call
 
 
 @contextmanager
