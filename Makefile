@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-long test-wheel coverage lint
+.PHONY: demo test test-long test-wheel coverage lint docs tutorial
 
 demo: .venv/installed
 	$(BIN)/manymaps demo
@@ -25,6 +25,12 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+tutorial: .venv/installed
+	$(BIN)/python docs/tools/tutorial.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -34,4 +40,8 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[docs]'
 	touch $@ .venv/installed

@@ -92,7 +92,8 @@ def keys() -> Iterator[str]:
 
 def _is_own(model: type[EnsembleSettings], key: str) -> bool:
     """Whether a method adds a key, or redefines a shared one."""
-    return key in model.own_keys() or key in inspect.get_annotations(model)
+    declarer = next(cls for cls in model.__mro__ if key in inspect.get_annotations(cls))
+    return declarer is not EnsembleSettings
 
 
 def _keys(
@@ -174,6 +175,7 @@ def api() -> Iterator[str]:
         " `out`, is the folder or S3 address that holds its results. The [glossary](../glossary.md)"
         " defines the other terms, and [Python](../python.md) has examples."
     )
+    yield "`manymaps.__version__` is the installed version, as text."
     public = [getattr(manymaps, name) for name in manymaps.__all__]
     yield "## Functions"
     yield "These are in `manymaps`."
