@@ -1,8 +1,18 @@
 """The models that check a study's `[states.NAME]` table. They describe each key for the manual."""
 
-from typing import Annotated, Literal
+from itertools import takewhile
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from manymaps.errors import suggestion
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 # Lets a key take one value or a list of them.
@@ -71,6 +81,23 @@ class TableFile(Settings):
     )
 
 
+def _parties_of(name: str, parts: Any, elections: dict[str, Any]) -> list[str]:
+    """The two parties of a mean of elections, in the order that the first of them has."""
+    if not (parts and isinstance(parts, list) and all(isinstance(each, str) for each in parts)):
+        raise ValueError(f'the mean of election "{name}" must be a list of elections')
+    for part in parts:
+        if not isinstance(elections.get(part), dict):
+            raise ValueError(
+                f'election "{name}" averages "{part}", which is not an election above it.'
+                f" {suggestion(part, elections)}"
+            )
+        if set(elections[part]) != set(elections[parts[0]]):
+            raise ValueError(
+                f'election "{name}" averages "{parts[0]}" and "{part}", whose parties have other names'
+            )
+    return list(elections[parts[0]])
+
+
 class StateSettings(Settings):
     """A state: the file of its units, the columns to read from it, and its named plans."""
 
@@ -116,7 +143,25 @@ class StateSettings(Settings):
     elections: dict[Name, Election] = Field(
         default={},
         description="Each election has a name, and gives two parties with their columns of votes."
-        " Scores speak of the first party.",
+        " Scores speak of the first party. In place of parties, `{ mean = [...] }` lists earlier"
+        " elections to average.",
+    )
+    composites: dict[Name, list[Name]] = Field(
+        default={},
+        description="This records the elections that are given as `{ mean = [...] }`, in which each"
+        " party has the mean of its votes in the listed elections. A study need not write it.",
+    )
+    district_scores: dict[Name, str] = Field(
+        default={},
+        description="Each is a name and a district expression, and becomes a column of `districts`.",
+    )
+    scores: dict[Name, str] = Field(
+        default={},
+        description="Each is a name and a plan expression, and becomes a column of `plans`.",
+    )
+    cores: Name | None = Field(
+        default=None,
+        description="This names one of `plans` as the reference for the score `core_retention`.",
     )
     plans: dict[Name, Name | PlanFile] = Field(
         default={},
@@ -135,10 +180,51 @@ class StateSettings(Settings):
         " share if there is one.",
     )
 
-    def summed_columns(self) -> list[str]:
-        """List the columns that are summed by district: the tallies, then the votes, each once."""
-        votes = [column for parties in self.elections.values() for column in parties.values()]
-        return list(dict.fromkeys([*self.tallies, *votes]))
+    @model_validator(mode="before")
+    @classmethod
+    def _give_composites_columns(cls, given: Any) -> Any:
+        """Write each mean of elections as an election with columns of its own."""
+        if not isinstance(given, dict) or not isinstance(given.get("elections"), dict):
+            return given
+        elections: dict[str, Any] = {}
+        composites = {}
+        for name, election in given["elections"].items():
+            if isinstance(election, dict) and list(election) == ["mean"]:
+                composites[name] = election["mean"]
+                election = {
+                    party: f"{name}_{party}"
+                    for party in _parties_of(name, election["mean"], elections)
+                }
+            elections[name] = election
+        return given | {"elections": elections, "composites": composites} if composites else given
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        if self.cores is not None and self.cores not in self.plans:
+            raise ValueError(
+                f"cores names no plan of the state. {suggestion(self.cores, self.plans)}"
+            )
+        for name, parts in self.composites.items():
+            earlier = {
+                each: self.elections[each] for each in takewhile(name.__ne__, self.elections)
+            }
+            if set(_parties_of(name, parts, earlier)) != set(self.elections.get(name, ())):
+                raise ValueError(f'write the election "{name}" as {{ mean = [...] }}')
+            for column in self.elections[name].values():
+                if column.lower() in map(str.lower, self.read_columns()):
+                    raise ValueError(
+                        f'election "{name}" would make a second column "{column}". Rename it'
+                    )
+        return self
+
+    def read_columns(self) -> list[str]:
+        """List the files' columns that are summed by district: the tallies, then the votes."""
+        held = (parties for name, parties in self.elections.items() if name not in self.composites)
+        return list(
+            dict.fromkeys(
+                [*self.tallies, *(column for parties in held for column in parties.values())]
+            )
+        )
 
     def files(self) -> list[str]:
         """List the paths of the state's units, tables and plan files, each once."""

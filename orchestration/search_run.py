@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from manymaps.errors import InputError
 from manymaps.orchestration.executors.pool import Call, Pool
 from manymaps.orchestration.executors.scheduler import Task
 from manymaps.orchestration.reconcile.jobs import new_record
 from manymaps.orchestration.segments import Segment
-from manymaps.sampler.chain import BEST, ChainSpec, Checkpoint, Drawn
+from manymaps.sampler.chain import BEST_ASSIGNMENT, BEST_OUTPUTS, ChainSpec, Checkpoint, Drawn
 from manymaps.sampler.core.changes import one_plan
+from manymaps.sampler.core.rules import FLOOR, GOAL, MERIT
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import Manifest, SearchRecord, write_manifest
 from manymaps.store.shards import (
@@ -21,8 +23,8 @@ from manymaps.store.shards import (
 )
 from manymaps.study.setup import EnsembleSetup
 
-# Among a checkpoint's arrays: the present plan, and the steps and best merit after each segment.
-PLAN, STEPS, MERITS = "present plan", "steps so far", "merits so far"
+# Among a checkpoint's arrays: the present plan, and the steps and best plan's goal after each segment.
+PLAN, STEPS, GOALS = "present plan", "steps so far", "goals so far"
 
 
 def search_segment(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
@@ -45,7 +47,7 @@ class SearchRun:
         )
         self._checkpoint_folder = self._folder / "checkpoints" / stamp
         self._latest: dict[int, Checkpoint] = {}
-        self._merits: list[list[tuple[int, float]]] = [[] for _ in range(self._settings.chains)]
+        self._goals: list[list[tuple[int, float]]] = [[] for _ in range(self._settings.chains)]
         for chain in range(self._settings.chains):
             if self._checkpoint_folder.has(f"{chain}.parquet"):
                 self._load(chain)
@@ -67,10 +69,15 @@ class SearchRun:
             self._run_chain(pool, chain, segment_steps, progress)
             for chain in range(self._settings.chains)
         ]
-        if self.failure is None:
+        if self.failure is not None:
+            return
+        try:
             manifest.searches.append(self._store_best_plan())
-            write_manifest(self._out, manifest)
-            self._folder.delete("checkpoints")
+        except InputError as error:
+            self.failure = error
+            return
+        write_manifest(self._out, manifest)
+        self._folder.delete("checkpoints")
 
     def _run_chain(
         self, pool: Pool, chain: int, segment_steps: int | None, progress: Callable[[], None]
@@ -81,7 +88,7 @@ class SearchRun:
                 segment = Segment(chain, at, steps, segment_steps)
                 drawn = yield Call(search_segment, (spec, self._folder, segment))
                 at = self._latest[chain] = drawn.checkpoint
-                self._merits[chain].append((at.stored, drawn.best))
+                self._goals[chain].append((at.stored, float(at.saved[BEST_OUTPUTS][GOAL])))
                 self._save(chain)
             except Exception as error:
                 self.failure = error
@@ -90,22 +97,24 @@ class SearchRun:
 
     def _save(self, chain: int) -> None:
         at = self._latest[chain]
-        steps, merits = map(np.array, zip(*self._merits[chain], strict=True))
-        arrays = at.saved | {PLAN: at.assignment, STEPS: steps, MERITS: merits}
+        steps, goals = map(np.array, zip(*self._goals[chain], strict=True))
+        arrays = at.saved | {PLAN: at.assignment, STEPS: steps, GOALS: goals}
         write_arrays(self._checkpoint_folder, f"{chain}.parquet", arrays)
 
     def _load(self, chain: int) -> None:
         saved = read_arrays(self._checkpoint_folder, f"{chain}.parquet")
-        plan, steps, merits = (saved.pop(name) for name in (PLAN, STEPS, MERITS))
+        plan, steps, goals = (saved.pop(name) for name in (PLAN, STEPS, GOALS))
         self._latest[chain] = Checkpoint(plan, int(steps[-1]), saved=saved)
-        self._merits[chain] = list(zip(steps.tolist(), merits.tolist(), strict=True))
+        self._goals[chain] = list(zip(steps.tolist(), goals.tolist(), strict=True))
 
     def _store_best_plan(self) -> SearchRecord:
         """Store the best plan, which among equals is the first chain's, and give its record."""
-        winner = int(np.argmax([merits[-1][1] for merits in self._merits]))
-        plan, base = self._latest[winner].saved[BEST], self.setup.base
+        found = [self._latest[chain].saved for chain in range(self._settings.chains)]
+        winner = max(found, key=lambda saved: tuple(saved[BEST_OUTPUTS][[FLOOR, MERIT]]))
+        best, plan, base = winner[BEST_OUTPUTS][GOAL], winner[BEST_ASSIGNMENT], self.setup.base
+        if np.isnan(best):
+            raise InputError("its goal was NULL for every plan that it met.", "Change the goal.")
         write_assignments(self._folder, BEST_PLAN, one_plan(plan if base is None else plan[base]))
         write_weights(self._folder, self.setup.weights)
-        sign = 1 if self._settings.maximize else -1
-        progress = [[(steps, sign * merit) for steps, merit in chain] for chain in self._merits]
-        return SearchRecord(**dict(self._record), best=progress[winner][-1][1], progress=progress)
+        progress = [[each for each in chain if not np.isnan(each[1])] for chain in self._goals]
+        return SearchRecord(**dict(self._record), best=best, progress=progress)

@@ -7,20 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from manymaps.errors import InputError
 from manymaps.jit import Array
 from manymaps.sampler.core.budget import NEVER, Budget, new_budget
 from manymaps.sampler.core.changes import Changes, close, empty_log
 from manymaps.sampler.core.partition import partition
-from manymaps.sampler.core.rules import (
-    REASONS,
-    SAMPLE,
-    STEER,
-    Rules,
-    measure,
-    rule_state,
-    shortfall,
-)
+from manymaps.sampler.core.rules import BEST, FALLEN, FALLS, REASONS, Climb, Rules, rule_state
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.method import ChainState, Method
 from manymaps.sampler.methods.recom import ReCom, ReComSettings
@@ -32,7 +26,11 @@ LOG_ROWS, LOG_RUNS = 240_000, 6_000_000
 # ends there. Chains that stay on a rejection are given longer.
 PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
-BEST = "best plan"  # among the saved arrays of a search
+# Annealing begins at this share of the usual fall in merit over so many trial steps for each
+# district, and ends so many times cooler.
+WARMTH, TRIAL_STEPS, COOLING = 0.3, 20, 100
+# Among the saved arrays of a search.
+BEST_ASSIGNMENT, BEST_OUTPUTS, FIRST_TEMPERATURE = "best plan", "best outputs", "first temperature"
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,6 @@ class Drawn(NamedTuple):
     changes: Changes | None  # None during burn-in, and in a search
     trees: int = 0
     rejections: dict[str, int] = {}  # by reason, after burn-in
-    best: float = 0  # the merit of a search's best plan
 
 
 @dataclass(frozen=True)
@@ -90,6 +87,9 @@ class ChainSpec:
     def advance(self, chain: int, at: Checkpoint, steps: int, most: int | None = None) -> Drawn:
         """Run one segment on towards `steps` stored steps, and store at most `most` in it."""
         key, effort, problem = self.key(chain), EFFORT, self.method.problem
+        stop = steps if most is None else min(steps, at.stored + most)
+        if problem.rules.searches:
+            return Drawn(self._search(key, at, stop), None)
         if (budget := self._burn_in_budget(at)) is not None:
             state = take_steps(self.method, at, stream_key(key, "burn-in"), budget)
             moves, effort = at.moves + int(budget.moves), int(budget.effort)
@@ -98,9 +98,8 @@ class ChainSpec:
                 self._refuse_stuck(at, finished=False)
                 return Drawn(at, None)
 
-        stores, thin = problem.rules.purpose == SAMPLE, self.method.settings.thin
-        stop = steps if most is None else min(steps, at.stored + most)
-        budget = new_budget(at.stored * thin, stop * thin, thin if stores else 0, effort)
+        thin = self.method.settings.thin
+        budget = new_budget(at.stored * thin, stop * thin, thin, effort)
         state = take_steps(self.method, at, stream_key(key, "steps"), budget)
         at = replace(
             at,
@@ -109,8 +108,6 @@ class ChainSpec:
             moves=at.moves + int(budget.moves),
             saved=state.saved,
         )
-        if not stores:
-            return Drawn(at, None, best=float(state.rules.merit[1]))
         self._refuse_stuck(at, finished=at.stored == steps)
         counts = zip([*REASONS, *problem.rule_names], state.rules.rejections.tolist(), strict=True)
         return Drawn(at, close(state.log), int(budget.trees), {why: n for why, n in counts if n})
@@ -118,11 +115,14 @@ class ChainSpec:
     def broken_rules(self, assignment: Array) -> list[str]:
         """The rules that a plan breaks, each with the plan's own figure."""
         problem = self.method.problem
-        ruled = rule_state(problem.rules, partition(assignment, problem.districts))
+        rules, kept, figures = problem.steering
+        values = rule_state(rules, partition(assignment, problem.districts)).values.registers
         return [
-            f"{name} (the plan has {measure(ruled, index)[0]:.4g})"
-            for index, name in enumerate(problem.rule_names)
-            if shortfall(ruled, index) > 0
+            name if np.isnan(figure) else f"{name} (the plan has {figure:.4g})"
+            for name, is_kept, figure in zip(
+                problem.rule_names, values[kept], values[figures], strict=True
+            )
+            if is_kept != 1
         ]
 
     def random_start(self, key: int) -> Array:
@@ -131,9 +131,7 @@ class ChainSpec:
         plan = method.random_start(stream_key(key, "start"))
         if not method.can_search:
             method = ReCom(ReComSettings(state=method.settings.state), problem)
-        rules = problem.rules._replace(
-            purpose=STEER, burst=STEERING_BURST, accept_worse=1.0, retry=True
-        )
+        rules = problem.steering.rules._replace(climb=Climb(STEERING_BURST))
         step, effort = 0, STEERING_EFFORT
         while broken := self.broken_rules(plan):
             if effort <= 0:
@@ -143,8 +141,45 @@ class ChainSpec:
                 )
             budget = new_budget(step, step + 100 * STEERING_BURST, 0, effort)
             state = take_steps(method, Checkpoint(plan), stream_key(key, "steer"), budget, rules)
-            plan, step, effort = state.saved[BEST], int(budget.step), int(budget.effort) - 100_000
+            plan, step, effort = (
+                state.saved[BEST_ASSIGNMENT],
+                int(budget.step),
+                int(budget.effort) - 100_000,
+            )
         return plan
+
+    def _search(self, key: int, at: Checkpoint, stop: int) -> Checkpoint:
+        """Run a search on towards step `stop`. With a second goal, that has the second half."""
+        problem, settings = self.method.problem, self.method.settings
+        rules, first, last = problem.rules, 0, settings.steps
+        if problem.tie_breaking and at.stored < settings.steps // 2:
+            last = settings.steps // 2
+        elif problem.tie_breaking:
+            rules, first = problem.tie_breaking, settings.steps // 2
+        if at.stored == first:
+            at = replace(at, assignment=at.saved.get(BEST_ASSIGNMENT, at.assignment))
+
+        climb = Climb(burst=settings.burst)
+        if settings.strategy == "tilted":
+            climb = Climb(accept_worse=settings.accept_worse)
+        elif settings.strategy == "annealing":
+            if at.stored == first:
+                given = settings.temperature if rules is problem.rules else None
+                warmth = np.array([given or self._first_temperature(key, at, rules)])
+                at = replace(at, saved=at.saved | {FIRST_TEMPERATURE: warmth})
+            climb = Climb(
+                0, 0.0, at.saved[FIRST_TEMPERATURE][0], np.log(COOLING) / (last - first), first
+            )
+        budget = new_budget(at.stored, min(stop, last), 0, EFFORT)
+        rules = rules._replace(climb=climb)
+        state = take_steps(self.method, at, stream_key(key, "steps"), budget, rules)
+        return Checkpoint(state.plan.district, int(budget.step), saved=state.saved)
+
+    def _first_temperature(self, key: int, at: Checkpoint, rules: Rules) -> float:
+        """A temperature in the goal's own units, from a trial that takes every proposal."""
+        budget = new_budget(0, TRIAL_STEPS * self.method.problem.districts, 0, STEERING_EFFORT)
+        heat = take_steps(self.method, at, stream_key(key, "trial"), budget, rules).rules.heat
+        return WARMTH * float(np.exp(heat[FALLEN] / max(heat[FALLS], 1)))
 
     def _burn_in_budget(self, at: Checkpoint) -> Budget | None:
         """The budget for the next part of burn-in; None once that is over."""
@@ -171,11 +206,11 @@ def take_steps(
     """Run a method from a checkpoint until its budget is spent, under its own rules or others."""
     districts, rules = method.problem.districts, rules or method.problem.rules
     plan, saved = partition(at.assignment, districts), {k: v.copy() for k, v in at.saved.items()}
-    best = partition(saved[BEST], districts) if BEST in saved else None
+    best = partition(saved[BEST_ASSIGNMENT], districts) if BEST_ASSIGNMENT in saved else None
     room = (LOG_ROWS, LOG_RUNS) if budget.thin else (0, 0)
     log = empty_log(len(at.assignment), districts, *room)
-    state = ChainState(plan, rule_state(rules, plan, best), log, saved)
+    state = ChainState(plan, rule_state(rules, plan, best, int(budget.step)), log, saved)
     method.advance(state, stream, budget)
-    if rules.purpose != SAMPLE:
-        saved[BEST] = state.rules.best
+    if rules.searches:
+        saved[BEST_ASSIGNMENT], saved[BEST_OUTPUTS] = state.rules.best, state.rules.outputs[BEST]
     return state

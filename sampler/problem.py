@@ -1,11 +1,20 @@
 """What a sampler is asked for: a graph to divide, and what makes a plan valid."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from manymaps.jit import Array
 from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.graph import Bounds, Graph
 from manymaps.sampler.core.rules import Rules
+
+
+class Steering(NamedTuple):
+    """A search for a plan that keeps the rules, which also says which rules a plan breaks."""
+
+    rules: Rules
+    kept: Array  # by rule: the register that says whether a plan keeps it
+    figures: Array  # by rule: the register with the value that it bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +30,8 @@ class Problem:
     bounds: Bounds
     rules: Rules
     rule_names: list[str]
+    steering: Steering
+    tie_breaking: Rules | None  # for the second half of a search that has a second goal
     frozen: Frozen | None
     regions: dict[str, Array]  # for each column that the settings name: by unit, from 0, or -1
     house_names: Array  # by unit, for messages; empty unless the ensemble is nested

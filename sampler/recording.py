@@ -9,7 +9,7 @@ from manymaps.sampler import chain
 from manymaps.sampler.core.changes import ChangeLog, close, empty_log, has_room, record
 from manymaps.sampler.core.partition import Partition, link_runs, mark_redrawn, partition
 
-MAX_STEPS = 1_000_000  # in one stretch
+MAX_STEPS = 1_000_000  # in one segment
 
 
 def segments_of(batches: Iterable[Array], districts: int) -> Iterator[chain.Drawn]:

@@ -1,6 +1,6 @@
 """The `rules` of an ensemble or a search, and a search's goal, as a study writes them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -31,6 +31,11 @@ class DistrictsOver(Settings):
 class RuleSettings(Settings):
     """What every plan must satisfy, besides contiguity and the population tolerance."""
 
+    require: Annotated[list[str], AS_LIST] = Field(
+        default=[],
+        description="Plan expressions that must all be true, such as `split_city <= 12`. One that"
+        " is NULL for a plan counts as false.",
+    )
     max_split_counties: Count | None = Field(
         default=None, description="The most counties that may lie in more than one district."
     )
@@ -57,14 +62,16 @@ class RuleSettings(Settings):
 
 
 class Goal(Settings):
-    """What a search maximizes or minimizes."""
+    """What a search maximizes or minimizes. A study may give just the text of its `score`."""
 
-    score: Literal["seats", "districts_over", "cut_edges", "polsby_popper"]
-    election: Name | None = None
-    party: Name | None = None
-    tally: Name | None = None
-    of: Name | None = None
-    over: Share = 0.5
+    score: str = Field(
+        description='A plan expression; or "seats" or "districts_over", with the keys below.'
+    )
+    election: Name | None = Field(default=None, description="The election whose seats count.")
+    party: Name | None = Field(default=None, description="The party whose seats count.")
+    tally: Name | None = Field(default=None, description="The numerator of the districts' share.")
+    of: Name | None = Field(default=None, description="The denominator of the districts' share.")
+    over: Share = Field(default=0.5, description="The share that a district must pass to count.")
 
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     ConfigDict,
     Field,
     model_serializer,
@@ -29,9 +28,10 @@ COMMON_KEYS = (
 )  # every method takes these
 CHAIN_KEYS = ("start", "burn_in", "thin", "rules")  # and every Markov chain these
 ENSEMBLE_ONLY = ("burn_in", "thin", "max_steps", "scores")
-SEARCH_ONLY = ("maximize", "minimize", "strategy", "burst", "accept_worse")
+GOAL_KEYS = ("maximize", "minimize", "then_maximize", "then_minimize")
+SEARCH_ONLY = (*GOAL_KEYS, "strategy", "burst", "accept_worse", "temperature")
 MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
-STRATEGY_KEYS = {"short-bursts": "burst", "tilted": "accept_worse"}
+STRATEGY_KEYS = {"short-bursts": "burst", "tilted": "accept_worse", "annealing": "temperature"}
 
 
 def _fraction(tolerance: float) -> float:
@@ -111,32 +111,50 @@ class EnsembleSettings(Settings):
         description='A proposal that breaks a rule is drawn again, or with "stay" is a step that'
         " repeats the plan.",
     )
+    energy: str | None = Field(
+        default=None,
+        description="A plan expression J. It multiplies a plan's weight by exp(−J), and rules out"
+        " a plan for which it is NULL.",
+    )
     scores: Annotated[list[Literal["reock", "convex_hull"]], AS_LIST] = Field(
         default=[],
         description="The two scores that cost time, and so are computed only on request.",
     )
     maximize: GoalOrName | None = Field(
         default=None,
-        validation_alias=AliasChoices("maximize", "maximise"),
         description="What the search makes as large as it can.",
     )
     minimize: GoalOrName | None = Field(
         default=None,
-        validation_alias=AliasChoices("minimize", "minimise"),
         description="What the search makes as small as it can.",
     )
-    strategy: Literal["short-bursts", "tilted"] = Field(
+    then_maximize: GoalOrName | None = Field(
+        default=None,
+        description="A second goal, to make as large as possible among the best plans by the first.",
+    )
+    then_minimize: GoalOrName | None = Field(
+        default=None,
+        description="A second goal, to make as small as possible among the best plans by the first.",
+    )
+    strategy: Literal["short-bursts", "tilted", "annealing"] = Field(
         default="short-bursts",
         description="Short bursts go back to the best plan so far after every few steps. A tilted"
-        " run takes a worse plan only by chance.",
+        " run takes a worse plan only by chance. Annealing does too, less and less often.",
     )
     burst: int = Field(default=10, ge=1, le=10**6, description="The steps in each short burst.")
     accept_worse: float = Field(
         default=0.1, ge=0, le=1, description="The chance that a tilted run takes a worse plan."
     )
+    temperature: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        description="The first temperature of annealing, in the goal's own units. If it is left"
+        " out, it is set from the first steps.",
+    )
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
+        if self.then_maximize and self.then_minimize:
+            raise ValueError("a search takes then_maximize or then_minimize, and not both")
         if self.max_steps is not None and (self.max_steps < self.steps or self.chains < 2):
             raise ValueError("max_steps must be at least steps, and needs two chains or more")
         if self.rules.frozen and not self.named_starts():
@@ -152,6 +170,11 @@ class EnsembleSettings(Settings):
     def goal(self) -> Goal | None:
         """What a search pursues. An ensemble has none."""
         return self.maximize or self.minimize
+
+    @property
+    def second_goal(self) -> Goal | None:
+        """What breaks a search's ties."""
+        return self.then_maximize or self.then_minimize
 
     def named_starts(self) -> list[str]:
         """The named plans that its chains start from."""
@@ -175,8 +198,8 @@ class EnsembleSettings(Settings):
             values["rules"] = self.rules.model_dump(exclude_defaults=True)
         if self.goal is None:
             return {key: value for key, value in values.items() if key not in SEARCH_ONLY}
-        direction = "maximize" if self.maximize else "minimize"
-        return values | {direction: self.goal.model_dump(exclude_none=True)}
+        goals = {key: goal for key in GOAL_KEYS if (goal := getattr(self, key))}
+        return values | {key: goal.model_dump(exclude_none=True) for key, goal in goals.items()}
 
 
 class RecordedSettings(EnsembleSettings):

@@ -22,6 +22,7 @@ def connect(**config: Any) -> duckdb.DuckDBPyConnection:
 
 @cache
 def definition(name: str) -> str:
+    """The text of `sql/NAME.sql`."""
     return (SQL / f"{name}.sql").read_text(encoding="utf-8")
 
 
@@ -40,21 +41,28 @@ def definitions_digest() -> str:
 
 def evaluate(name: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Table:
     """The rows of `sql/NAME.sql`, in the order of its input's."""
+    return run_sql(definition(name), tables, **parameters)
+
+
+def run_sql(query: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Table:
+    """The rows of a query of our own over Arrow tables, on this thread's connection."""
     if not hasattr(_local, "connection"):
         _local.connection = connect(threads=1)  # the other cores have chains of their own
     connection = _local.connection
     for table, rows in tables.items():
         connection.register(table, rows)
     try:
-        return connection.sql(definition(name), params=parameters).to_arrow_table()
+        return connection.sql(query, params=parameters).to_arrow_table()
     finally:
         for table in tables:
             connection.unregister(table)
 
 
 def identifier(name: str) -> str:
+    """A name, quoted for SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
+    """A text value, quoted for SQL."""
     return "'" + text.replace("'", "''") + "'"

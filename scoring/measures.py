@@ -15,6 +15,7 @@ def nullable(values: Array) -> pa.Array:
 
 
 def units_table(graph: DualGraph) -> pa.Table:
+    """A row for each unit, with its population, area, outer border and county."""
     county = [None] * len(graph.unit) if graph.county is None else graph.county
     return pa.table(
         {
@@ -28,6 +29,7 @@ def units_table(graph: DualGraph) -> pa.Table:
 
 
 def edges_table(graph: DualGraph) -> pa.Table:
+    """A row for each edge, as `sql/edges.sql` defines it."""
     units = units_table(graph).to_struct_array()
     borders = {
         "a": units.take(graph.edges[:, 0]),

@@ -1,80 +1,74 @@
-"""Changes become the rows of `districts`, `plans` and `outcomes`. Named plans take the same path."""
+"""Computes the rows of `districts`, `plans` and `outcomes`, for sampled and named plans alike."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from manymaps.errors import InputError
+from manymaps.geography.plans import NamedPlan
+from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.core.changes import Changes, one_plan
-from manymaps.sampler.core.contraction import in_units
-from manymaps.sampler.core.graph import fixed_point
-from manymaps.sampler.core.sums import COUNTY_SUMS, Terms, make_terms, row_sums
 from manymaps.scoring.engine import definition, evaluate
-from manymaps.scoring.kernels.hulls import Hulls, row_hulls, unit_hulls
-from manymaps.scoring.kernels.over_districts import SHARE_FIELDS, PlanRows, plan_rows
-from manymaps.scoring.measures import edges_table, nullable, units_table
+from manymaps.scoring.expressions import inputs
+from manymaps.scoring.expressions.inputs import StateInputs
+from manymaps.scoring.expressions.scope import KEYS, REGION_MEASURES, Scope
+from manymaps.scoring.expressions.to_sql import Queries
+from manymaps.scoring.expressions.tree import Input, Level, inputs_of
+from manymaps.scoring.kernels.over_districts import SHARE_FIELDS, PlanRows
+from manymaps.scoring.measures import nullable, units_table
+from manymaps.scoring.measuring import Measurer, Measures
 
-if TYPE_CHECKING:  # workers would spend half a second importing the readers
-    from manymaps.geography.plans import NamedPlan
-    from manymaps.geography.state import State
-
-COUNTS = {"population", "cut_edges", "county_cut_edges", *COUNTY_SUMS}
-
-
-@dataclass(frozen=True)
-class Column:
-    position: int  # among a district's sums
-    scale: float
-    whole: bool
-
-    def read(self, sums: Array) -> Array:
-        return sums[self.position] if self.whole else sums[self.position] / self.scale
+COUNTS = {"population", "cut_edges", "county_cut_edges"}
+FRAGMENTS = Input(inputs.FRAGMENTS, "county_fragments")
+COUNTY = {name: Input(inputs.REGIONS, (inputs.COUNTY, i)) for name, i in REGION_MEASURES.items()}
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """All that scoring needs to know of a state, in arrays that workers can share."""
+    """All that scoring needs to know of a state, in a form that workers can share."""
 
-    terms: Terms
-    sums: dict[str, Column | None]  # None where the input lacks a measure
-    tallies: dict[str, Column]
+    measurer: Measurer
+    sums: dict[Input, bool]  # what the files in `sql/` read of a district, and whether it is whole
+    tallies: dict[str, bool]  # and whether each is whole
     elections: dict[str, dict[str, str]]
-    hulls: Hulls | None
+    own: Queries  # the state's own scores
+
+    def digest(self) -> str:
+        """Text that differs whenever a plan would get other scores from the same code."""
+        return repr((self.measurer.digest(), self.sums, self.tallies, self.elections, self.own))
 
     def score(
         self, changes: Changes, last_step: int, hulls: bool = False, base: Array | None = None
     ) -> dict[str, pa.Table]:
-        """Each table has a row for each change, which holds from `first_step` on.
+        """The tables for a segment. Each has a row for each change, which holds from `first_step` on.
 
         With `base`, the changes are of House districts, and it gives each unit's.
         """
-        shapes, row = (changes, slice(None)) if base is None else in_units(changes, base)
-        by_column = np.ascontiguousarray(row_sums(self.terms, shapes).T[:, row])
-        absent = pa.nulls(len(changes.district), pa.float64())
-        sums = {name: c.read(by_column) if c else absent for name, c in self.sums.items()}
-        outline = row_hulls(self.hulls, shapes)[:, row] if hulls and self.hulls else [absent] * 2
-        sums["hull_area"], sums["enclosing_radius"] = outline
-        tallies = {name: column.read(by_column) for name, column in self.tallies.items()}
+        measures = Measures(self.measurer, changes, base, hulls)
+        plans = measures.plans
+        sums = pa.table(
+            {each.name: measures.of_district(each, whole) for each, whole in self.sums.items()}
+        )
+        tallies = {name: self._tally(measures, name) for name in self.tallies}
+        districts = evaluate("districts", {"sums": sums})
+        totals = _over_districts("plans", plans, _columns(sums) | _columns(districts))
+        county = pa.StructArray.from_arrays([*map(measures.of_plan, COUNTY.values())], list(COUNTY))
+        totals = totals.append_column("county", county)
+        scores = evaluate("plans", {"over_districts": totals}, districts=measures.districts)
+        own_districts, own_scores = self.own.run(plans, measures.of_district, measures.of_plan)
 
-        plans = plan_rows(changes.first_step, changes.district)
-        count = int(plans.stop[0])
         first_step = changes.first_step[plans.stop - 1]
         steps = {"first_step": first_step, "last_step": np.r_[first_step[1:] - 1, last_step]}
-        measured = pa.table(sums)
-        districts = evaluate("districts", {"sums": measured})
-        totals = _over_districts("plans", plans, _columns(measured) | _columns(districts))
-        counties = len(self.terms.counties.size)
-        scores = evaluate("plans", {"over_districts": totals}, districts=count, counties=counties)
         keys = {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
         shown = {name: values for name, values in tallies.items() if name.lower() != "population"}
         tables = {
-            "districts": pa.table(keys | _columns(districts) | shown),
-            "plans": pa.table(steps | _columns(scores)),
+            "districts": pa.table(keys | _columns(districts) | shown | own_districts),
+            "plans": pa.table(steps | _columns(scores) | own_scores),
         }
         outcomes = []
         for election, parties in self.elections.items():
@@ -89,13 +83,15 @@ class Scorer:
     def won(self, groups: Array, base: Array, election: str) -> Array:
         """Whether the first party wins each of these groups of House districts."""
         runs = np.stack([groups, groups + 1], axis=-1).ravel()
-        unused, offset = groups[:, 0], np.arange(len(groups) + 1) * 2 * groups.shape[1]
-        shapes, row = in_units(Changes(unused, unused, offset, runs), base)
-        sums = row_sums(self.terms, shapes).T[:, row]
-        votes = (self.tallies[column].read(sums) for column in self.elections[election].values())
+        unused, offset = (
+            np.zeros(len(groups), int),
+            np.arange(len(groups) + 1) * 2 * groups.shape[1],
+        )
+        measures = Measures(self.measurer, Changes(unused, unused, offset, runs), base, hulls=False)
+        votes = (self._tally(measures, column) for column in self.elections[election].values())
         return _contests(*votes)["won"].to_numpy()
 
-    def score_plan(self, plan: "NamedPlan") -> dict[str, pa.Table]:
+    def score_plan(self, plan: NamedPlan) -> dict[str, pa.Table]:
         """The same tables for one plan, without steps, and with its own label for each district."""
         tables = {
             name: table.select(
@@ -105,6 +101,9 @@ class Scorer:
         }
         tables["districts"] = tables["districts"].add_column(1, "label", pa.array(plan.labels))
         return tables
+
+    def _tally(self, measures: Measures, name: str) -> Array:
+        return measures.of_district(Input(inputs.TALLY, name), self.tallies[name])
 
 
 def _contests(ours: Array, theirs: Array) -> pa.Table:
@@ -140,43 +139,38 @@ def _over_districts(name: str, plans: PlanRows, columns: dict[str, Any]) -> pa.T
     return pa.table(structs)
 
 
-def make_scorer(state: "State", hulls: bool) -> Scorer:
-    graph, units = state.graph, units_table(state.graph)
-    fixed: list[Array] = []
-
-    def add(values: Array, whole: bool) -> Column:
-        integers, scale = fixed_point(values)
-        fixed.append(integers)
-        return Column(len(fixed) - 1, scale, whole and values.dtype.kind == "i")
-
-    def add_terms(table: pa.Table) -> dict[str, Column | None]:
-        return {
-            name: None if column.null_count else add(column.to_numpy(), name in COUNTS)
-            for name, column in _columns(table).items()
-        }
-
-    tallies = {name: add(values, True) for name, values in graph.tallies.items()}
-    sums = add_terms(evaluate("unit_terms", {"units": units}))
-    by_unit = len(fixed)
-    sums |= add_terms(evaluate("edge_terms", {"edges": edges_table(graph)}))
-    county = None
-    if not units["county"].null_count:
-        county = np.unique(units["county"].to_numpy(), return_inverse=True)[1]
-    for position, name in enumerate(COUNTY_SUMS, len(fixed)):
-        sums[name] = None if county is None else Column(position, 1, True)
-    unit_columns = np.array(fixed[:by_unit], np.int64).reshape(by_unit, len(units))
+def make_scorer(state: State, hulls: bool) -> Scorer:
+    """The scorer of a state. With `hulls`, it can also give Reock and the convex hull."""
+    found, scores = StateInputs(state), Scope(state).scores
+    by_district, by_plan = (
+        {name: formula.expression for name, formula in scores[level].items()}
+        for level in (Level.DISTRICT, Level.PLAN)
+    )
+    summed = found.by_unit | found.by_edge
+    sums = {
+        source: source.name in COUNTS and values.dtype.kind == "i"
+        for source, values in summed.items()
+        if source.source != inputs.TALLY
+    }
+    sums |= dict.fromkeys((FRAGMENTS, *inputs.HULL_INPUTS), False)
+    needed = [
+        *summed,
+        *sums,
+        *COUNTY.values(),
+        *inputs_of([*by_district.values(), *by_plan.values()]),
+    ]
     return Scorer(
-        make_terms(graph.edges, unit_columns, np.array(fixed[by_unit:]), county),
+        Measurer.of(found, (each for each in needed if hulls or each.source != inputs.HULL)),
         sums,
-        tallies,
+        {name: values.dtype.kind == "i" for name, values in state.graph.tallies.items()},
         state.elections,
-        unit_hulls(graph.polygons) if hulls and graph.polygons is not None else None,
+        Queries.of(by_district, by_plan),
     )
 
 
-def check_tally_names(state: "State") -> None:
-    """Tallies keep their names in the views, where SQL ignores case."""
-    taken = {"ensemble", "state", "plan", "chain", "step", "district", "label", "first_step"}
+def check_columns(state: State) -> None:
+    """Refuse a wrong score, or a tally whose name the views use. SQL ignores the case of names."""
+    taken = set(KEYS) - {"last_step"}
     taken |= {"position", "cut_edges", *units_table(state.graph).column_names}
     taken |= set(re.findall(r"AS (\w+)", definition("districts")))
     for name, values in state.graph.tallies.items():
@@ -188,3 +182,4 @@ def check_tally_names(state: "State") -> None:
                 "Rename it in the file, or leave it out of `tallies`.",
             )
         taken.add(name.lower())
+    Scope(state)  # which parses its scores

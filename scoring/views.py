@@ -33,7 +33,7 @@ _FIRST_COLUMN = {"searches": "search"}
 
 
 class Views:
-    """OUT as it stood when this was made."""
+    """The views over OUT, as it stood when this was made."""
 
     def __init__(self, out: Folder, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
@@ -56,10 +56,11 @@ class Views:
 
     @cached_property
     def ledgers(self) -> dict[str, Ledger]:
+        """Each ensemble's ledger, by the ensemble's name."""
         return {record.name: read_ledger(self.out, record) for record in self.manifest.ensembles}
 
     def create(self, connection: duckdb.DuckDBPyConnection, view: str) -> None:
-        """Each ensemble is a branch with its name as a constant, so any filter on it prunes."""
+        """Make one view. Each ensemble is a branch with its name as a constant, so a filter prunes."""
         branches = []
         for number, (constants, rows) in enumerate(self.makers[view]()):
             source = f"_{view}_{number}"
@@ -90,6 +91,7 @@ class Views:
         return StepScan(folder, parts, ledger.columns[table], slot, width, every)
 
     def unit_ids(self, state: str) -> pa.Array:
+        """A state's unit ids, in the order that its shards use."""
         if state not in self._unit_ids:
             folder = self.out / self.manifest.states[state].folder
             self._unit_ids[state] = folder.read_table("units.parquet", ["unit"])[0].combine_chunks()
@@ -120,6 +122,11 @@ class Views:
     def _states(self, table: str, *hidden: str) -> Iterator[Part]:
         for name, state in self.manifest.states.items():
             rows = (self.out / state.folder).read_table(f"{table}.parquet")
+            if table == "units" and state.settings.regions:
+                regions = (self.out / state.folder).read_table("regions.parquet")
+                for column, labels in zip(regions.column_names, regions.columns, strict=True):
+                    if column.lower() not in ("state", *map(str.lower, rows.column_names)):
+                        rows = rows.append_column(column, labels)
             yield {"state": name}, rows.drop_columns(list(hidden))
 
     def _named(self, table: str) -> Iterator[Part]:

@@ -10,8 +10,8 @@ from manymaps.errors import InputError, suggestion
 from manymaps.geography.graph import DualGraph
 from manymaps.jit import Array
 from manymaps.scoring.engine import connect, definition
+from manymaps.scoring.expressions.syntax import fault_at, nodes, parse
 from manymaps.scoring.measures import edges_table
-from manymaps.scoring.syntax import fault_at, nodes, parse
 
 NAMED_WEIGHTS = {
     name: sql for sql, name in re.findall(r'^ +(.+) AS "(.+)"', definition("weights"), re.MULTILINE)

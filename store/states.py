@@ -87,7 +87,7 @@ def read_state(out: Folder, record: StateRecord) -> State:
         projection=record.projection,
     )
     plans = {name: _read_plan(out / plan.folder) for name, plan in record.plans.items()}
-    return State(graph, elections, plans, record.repairs)
+    return State.of(record.settings, graph, plans, record.repairs, {})
 
 
 def _arrays(folder: Folder, name: str) -> dict[str, Array]:

@@ -1,177 +1,162 @@
-"""A study's rules and goals, as the columns and measures that compiled code judges."""
+"""Turns an ensemble's rules, energy and goals, as a study writes them, into expressions."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-import pandas as pd
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.state import State
-from manymaps.jit import Array, frozen
-from manymaps.sampler.core import rules as kinds
-from manymaps.sampler.core.contraction import contract
-from manymaps.sampler.core.graph import fixed_point
-from manymaps.sampler.core.rules import Rules
-from manymaps.sampler.core.sums import COUNTY_SUMS, Terms, make_terms
+from manymaps.sampler.core.program import Op
 from manymaps.sampler.rule_settings import DistrictsOver, Goal, RuleSettings
-from manymaps.sampler.settings import EnsembleSettings
+from manymaps.sampler.settings import GOAL_KEYS, EnsembleSettings
+from manymaps.scoring.engine import identifier
+from manymaps.scoring.expressions.scope import Formula, Scope
+from manymaps.scoring.expressions.tree import (
+    CONSTANT,
+    TOTAL,
+    Expression,
+    Level,
+    apply,
+    constant,
+    is_false,
+)
 
-Column = tuple[str, int]  # "unit", "edge" or "county", and its number among those
+# The rule keys that take one number, each as the expression that it is a name for.
+BOUNDS = {
+    "max_split_counties": "split_counties <= {}",
+    "max_cut_edges": "cut_edges <= {}",
+    "min_polsby_popper": "polsby_popper >= {}",
+    "min_district_polsby_popper": "min(polsby_popper) >= {}",
+}
 
 
-class RuleCompiler:
-    """Collects only the columns that the rules need, since each is summed at every step."""
+class Rule(NamedTuple):
+    """A condition that every plan must meet, under the name that the study gives it."""
 
-    def __init__(self, state: State, base: Array | None) -> None:
-        self._state, self._graph, self._base = state, state.graph, base
-        self._columns: dict[str, list[tuple[Array, float]]] = {"unit": [], "edge": []}
-        self._measures: list[tuple[int, Sequence[Column], float, int, float]] = []
-        self._county: Array | None = None
-        self.names: list[str] = []
+    name: str
+    formula: Formula
 
-    def add_rules(self, rules: RuleSettings) -> None:
-        if (bound := rules.max_split_counties) is not None:
-            self._rule(f"max_split_counties = {bound}", *self._split_counties(), -1, bound)
-        if (bound := rules.max_cut_edges) is not None:
-            self._rule(f"max_cut_edges = {bound}", *self._cut_edges(), -1, bound)
-        for name, kind in (
-            ("min_polsby_popper", kinds.MEAN_POLSBY_POPPER),
-            ("min_district_polsby_popper", kinds.LEAST_POLSBY_POPPER),
-        ):
-            if (least := getattr(rules, name)) is not None:
-                self._rule(f"{name} = {least}", kind, self._shape(), 0, 1, least)
-        for rule in rules.districts_over:
-            name = f"districts_over: {rule.at_least} with {rule.tally} / {rule.of} > {rule.over}"
-            self._rule(name, *self._over(rule), 1, rule.at_least)
-        for units in rules.apart:
-            position = pd.Index(self._graph.unit).get_indexer(units)
-            if unknown := [unit for unit, at in zip(units, position, strict=True) if at < 0]:
-                raise InputError(
-                    f"the rule `apart` names units that the state lacks: {listing(unknown)}."
-                )
-            marks = self._column("unit", np.bincount(position, minlength=len(self._graph.unit)))
-            self._rule(f"apart: {listing(units)}", kinds.CROWDING, [marks], 0, -1, 0)
+    @property
+    def figure(self) -> Expression:
+        """The side of the rule's comparison that varies; NULL if it is not such a comparison."""
+        rule = self.formula.expression
+        varying = [each for each in rule.operands if each.op != CONSTANT]
+        is_bound = rule.op in (Op.LESS, Op.AT_MOST, Op.EQUAL) and len(varying) == 1
+        return varying[0] if is_bound else constant(None)
 
-    def add_goal(self, goal: Goal, sign: int) -> None:
-        """A goal is the last measure, with a bound that every plan meets."""
-        if goal.score == "cut_edges":
-            measure = self._cut_edges()
-        elif goal.score == "polsby_popper":
-            measure = kinds.MEAN_POLSBY_POPPER, self._shape(), 0
-        elif goal.score == "districts_over":
-            measure = self._over(goal)
-        else:
-            measure = kinds.SEATS, [self._tally(votes) for votes in self._votes(goal)], 0
-        self._measures.append((*measure, sign, -sign * np.inf))
 
-    def _rule(
-        self, name: str, kind: int, columns: Sequence[Column], level: float, sign: int, bound: float
+class Requirements:
+    """What an ensemble's or a search's settings ask of a plan. Each part is parsed when needed."""
+
+    def __init__(
+        self, settings: EnsembleSettings, state: State, scope: Scope | None = None
     ) -> None:
-        self.names.append(name)
-        self._measures.append((kind, columns, level, sign, bound))
+        self.settings, self.state, self.scope = settings, state, scope or Scope(state)
 
-    def _column(self, over: str, values: Array) -> Column:
-        self._columns[over].append(fixed_point(values))
-        return over, len(self._columns[over]) - 1
+    def one_by_one(self) -> Iterator["Requirements"]:
+        """Each rule, goal and energy alone, so that one whose inputs are gone hides no other."""
+        keys, given = ("energy", *GOAL_KEYS), self.settings
+        bare = given.model_copy(update=dict.fromkeys(keys) | {"rules": RuleSettings()})
+        parts: list[dict[str, Any]] = []
+        for key in given.rules.model_dump(exclude_defaults=True, exclude={"frozen"}):
+            value = getattr(given.rules, key)
+            for each in [[entry] for entry in value] if isinstance(value, list) else [value]:
+                parts.append({"rules": bare.rules.model_copy(update={key: each})})
+        parts += [{key: getattr(given, key)} for key in keys if getattr(given, key)]
+        for part in parts:
+            yield Requirements(bare.model_copy(update=part), self.state, self.scope)
 
-    def _tally(self, name: str | None) -> Column:
-        tallies = {"population": self._graph.population} | self._graph.tallies
-        if name is None or name not in tallies:
-            raise InputError(
-                f'a rule or goal needs "{name}", which is not among the state\'s `tallies`.',
-                suggestion(str(name), tallies),
+    def rule_names(self) -> list[str]:
+        """What the rules are called, in messages and among the rejections."""
+        return [name for name, _ in self._written()]
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """Every rule but `frozen`, in the order in which a chain checks them."""
+        return [Rule(name, read()) for name, read in self._written()]
+
+    def _written(self) -> Iterator[tuple[str, Callable[[], Formula]]]:
+        """Each rule's name, and a function that parses it."""
+        given, parse = (
+            self.settings.rules,
+            partial(self.scope.parse, level=Level.PLAN, is_condition=True),
+        )
+        for key, template in BOUNDS.items():
+            if (bound := getattr(given, key)) is not None:
+                yield (
+                    f"{key} = {bound}",
+                    partial(parse, template.format(bound), what=f"the rule {key}"),
+                )
+        for each in given.districts_over:
+            name = f"districts_over: {each.at_least} with {each.tally} / {each.of} > {each.over}"
+            yield (
+                name,
+                partial(
+                    parse,
+                    f"{_districts_over(each)} >= {each.at_least}",
+                    what="the rule districts_over",
+                ),
             )
-        return self._column("unit", tallies[name])
+        for units in given.apart:
+            yield f"apart: {listing(units)}", partial(self._apart, units)
+        for text in dict.fromkeys(given.require):
+            yield text, partial(parse, text, what="a rule in `require`")
+        if self.settings.energy is not None:
+            yield "the energy is not NULL", self._has_energy
 
-    def _votes(self, goal: Goal) -> list[str]:
+    @cached_property
+    def energy(self) -> Formula | None:
+        """The energy of a stated target."""
+        text = self.settings.energy
+        return None if text is None else self.scope.parse(text, Level.PLAN, "the energy")
+
+    @cached_property
+    def goal(self) -> Formula | None:
+        """What a search maximizes or minimizes."""
+        return self._goal(self.settings.goal, "the goal")
+
+    @cached_property
+    def second_goal(self) -> Formula | None:
+        """What breaks a search's ties."""
+        return self._goal(self.settings.second_goal, "the second goal")
+
+    def formulas(self) -> list[Formula]:
+        """The rules and goals together. The energy is within its rule."""
+        goals = [goal for goal in (self.goal, self.second_goal) if goal]
+        return [rule.formula for rule in self.rules] + goals
+
+    def _has_energy(self) -> Formula:
+        assert self.energy
+        return Formula("", is_false(apply(Op.IS_NULL, self.energy.expression)), self.energy.uses)
+
+    def _apart(self, units: list[str]) -> Formula:
+        """The rule sum(greatest(holds(...) - 1, 0)) <= 0, for a list that may be too long as text."""
+        try:
+            extra = apply(Op.GREATEST, apply(Op.SUBTRACT, self.scope.holds(units), 1), 0)
+        except InputError as error:
+            raise InputError(f"the rule `apart` is wrong: {error}") from None
+        return Formula("", apply(Op.AT_MOST, apply(TOTAL, extra), 0))
+
+    def _goal(self, goal: Goal | None, what: str) -> Formula | None:
+        if goal is None:
+            return None
+        text = goal.score
+        if goal.tally:
+            text = _districts_over(goal)
+        elif goal.election and goal.party:
+            ours, theirs = map(identifier, self._votes(goal.election, goal.party))
+            text = f"count_if({ours} > {theirs})"
+        return self.scope.parse(text, Level.PLAN, what)
+
+    def _votes(self, election: str, party: str) -> list[str]:
         """The party's column, then its opponent's."""
-        elections, election, party = self._state.elections, str(goal.election), str(goal.party)
+        elections = self.state.elections
         if election not in elections:
             raise InputError(f'there is no election "{election}".', suggestion(election, elections))
         if party not in (parties := elections[election]):
             raise InputError(f'"{election}" has no party "{party}".', suggestion(party, parties))
         return [parties[each] for each in sorted(parties, key=lambda each: each != party)]
 
-    def _over(self, share: DistrictsOver | Goal) -> tuple[int, list[Column], float]:
-        return kinds.DISTRICTS_OVER, [self._tally(share.tally), self._tally(share.of)], share.over
 
-    def _cut_edges(self) -> tuple[int, list[Column], float]:
-        return kinds.HALF_TOTAL, [self._column("edge", np.ones(len(self._graph.edges)))], 0
-
-    def _shape(self) -> list[Column]:
-        graph = self._graph
-        measures = [("unit", graph.area), ("edge", graph.length), ("unit", graph.outer_border)]
-        if any(np.isnan(values).any() for _, values in measures):
-            raise InputError(
-                "Polsby-Popper needs areas and border lengths, which the graph lacks.",
-                "Give the state as polygons.",
-            )
-        return [self._column(*each) for each in measures]
-
-    def _split_counties(self) -> tuple[int, list[Column], float]:
-        if self._base is not None:
-            raise InputError("max_split_counties cannot be a rule of a chain on a `base`.")
-        if self._graph.county is None or pd.isna(self._graph.county).any():
-            raise InputError(
-                "max_split_counties needs every unit's county.",
-                'Add county = "COLUMN" to the state\'s table, and leave none blank.',
-            )
-        self._county, names = pd.factorize(self._graph.county)
-        return kinds.SPLIT_COUNTIES, [("county", COUNTY_SUMS.index("whole_counties"))], len(names)
-
-    def arrays(self) -> tuple[Terms, Array]:
-        graph, columns = self._graph, self._columns
-        node = np.arange(len(graph.unit)) if self._base is None else self._base
-        edges, number = contract(graph.edges, node) if self._measures else (graph.edges[:0], node)
-        by_unit = np.zeros((len(columns["unit"]), node.max() + 1), np.int64)
-        for total, (values, _) in zip(by_unit, columns["unit"], strict=True):
-            np.add.at(total, node, values)
-        by_edge = np.zeros((len(columns["edge"]), len(edges)), np.int64)
-        for total, (values, _) in zip(by_edge, columns["edge"], strict=True):
-            np.add.at(total, number[number >= 0], values[number >= 0])
-
-        first = {"unit": 0, "edge": len(by_unit), "county": len(by_unit) + len(by_edge)}
-        scales = [scale for each in columns.values() for _, scale in each] + [1.0] * len(
-            COUNTY_SUMS
-        )
-        measures = np.zeros(len(self._measures), kinds.MEASURE)
-        for row, (kind, used, *rest) in enumerate(self._measures):
-            places = np.resize([first[over] + index for over, index in used], 3)
-            measures[row] = (kind, places, np.take(scales, places), *rest)
-        return make_terms(edges, by_unit, by_edge, self._county), frozen(measures, kinds.MEASURE)
-
-
-def compile_rules(
-    settings: EnsembleSettings, state: State, base: Array | None
-) -> tuple[Rules, list[str]]:
-    """The rules, and the name of each."""
-    book, given = RuleCompiler(state, base), settings.rules
-    book.add_rules(given)
-    search: dict[str, Any] = {}
-    if settings.goal:
-        book.add_goal(settings.goal, 1 if settings.maximize else -1)
-        search = {"purpose": kinds.SEARCH, "burst": settings.burst}
-        if settings.strategy == "tilted":
-            search |= {"burst": 0, "accept_worse": settings.accept_worse}
-    still = _frozen_districts(given.frozen, settings, state)
-    rules = Rules(*book.arrays(), frozen(still, np.bool_), settings.invalid == "retry")
-    return rules._replace(**search), book.names
-
-
-def _frozen_districts(labels: list[str], settings: EnsembleSettings, state: State) -> Array:
-    if not labels:
-        return np.zeros(settings.districts, bool)
-    first, *others = [state.plans[name] for name in settings.named_starts()]
-    if unknown := set(labels) - set(first.labels):
-        raise InputError(
-            f"the rule `frozen` names districts that the start plan lacks: {listing(sorted(unknown))}."
-        )
-    still = np.isin(first.labels, labels)
-    if still.sum() > settings.districts - 2:
-        raise InputError("the rule `frozen` must leave at least two districts free.")
-    for plan in others:
-        differ = plan.assignment != first.assignment
-        if (still[plan.assignment[differ]] | still[first.assignment[differ]]).any():
-            raise InputError("the start plans differ in a frozen district.", "Use one start plan.")
-    return still
+def _districts_over(share: DistrictsOver | Goal) -> str:
+    return f"count_if({identifier(str(share.tally))} / {identifier(str(share.of))} > {share.over})"

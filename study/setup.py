@@ -13,17 +13,18 @@ from manymaps.geography.plans import pieces_fault
 from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.chain import ChainSpec
+from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.graph import Bounds, Graph, fixed_point, population_bounds
-from manymaps.sampler.core.partition import partition
-from manymaps.sampler.core.rules import measure, rule_state
 from manymaps.sampler.methods import METHODS
 from manymaps.sampler.problem import Problem
 from manymaps.sampler.settings import EnsembleSettings
+from manymaps.scoring.plan_values import PlanValues
 from manymaps.scoring.weights import edge_weights
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.house import House, house_map, senate_size
-from manymaps.study.rules import compile_rules
+from manymaps.study.programs import compile_rules
+from manymaps.study.rules import Requirements
 
 
 def completed(ensemble: Ensemble, state: State) -> Ensemble:
@@ -87,10 +88,15 @@ class EnsembleSetup:
         return population_bounds(self.units, settings.districts, settings.tolerance or 0)
 
     @cached_property
+    def requirements(self) -> Requirements:
+        """The rules, goals and energy, as expressions."""
+        return Requirements(self.ensemble.settings, self.state)
+
+    @cached_property
     def problem(self) -> Problem:
         """The graph, bounds and rules that the method is given."""
         settings, graph = self.ensemble.settings, self.state.graph
-        rules, names = compile_rules(settings, self.state, self.base)
+        rules, names, steering, tie_breaking = compile_rules(self.requirements, self.base)
         frozen = None
         if rules.frozen.any():
             frozen = Frozen(self._named_start(settings.named_starts()[0]), rules.frozen)
@@ -102,6 +108,8 @@ class EnsembleSetup:
             bounds=self.bounds,
             rules=rules,
             rule_names=names,
+            steering=steering,
+            tie_breaking=tie_breaking,
             frozen=frozen,
             regions={name: pd.factorize(labels[name])[0] for name in settings.regions()},
             house_names=self.house.names if self.house else np.zeros(0, object),
@@ -119,9 +127,9 @@ class EnsembleSetup:
 
     def goal_of(self, name: str) -> float:
         """The value of a search's goal for a named plan."""
-        rules = compile_rules(self.ensemble.settings, self.state, self.base)[0]
-        ruled = rule_state(rules, partition(self._named_start(name), len(rules.frozen)))
-        return measure(ruled, len(rules.measures) - 1)[0]
+        goal = self.requirements.goal
+        values = PlanValues(self.state, [goal.expression] if goal else [])
+        return float(values.of(one_plan(self.state.plans[name].assignment))[1][0, 0])
 
     def _named_start(self, name: str) -> Array:
         plan, nest = self.state.plans[name], self.ensemble.settings.nest

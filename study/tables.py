@@ -11,6 +11,7 @@ from manymaps.sampler.methods import METHODS
 from manymaps.sampler.settings import (
     COMMON_KEYS,
     ENSEMBLE_ONLY,
+    GOAL_KEYS,
     SEARCH_ONLY,
     STRATEGY_KEYS,
     EnsembleSettings,
@@ -19,7 +20,7 @@ from manymaps.scoring.weights import NAMED_WEIGHTS
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.faults import Place, checked, unknown_key, wrong_table
 
-SPELLINGS = {"maximise": "maximize", "minimise": "minimize"}
+SPELLINGS = {key.replace("ize", "ise"): key for key in GOAL_KEYS}
 SOME = Field(min_length=1)
 
 

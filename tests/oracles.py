@@ -195,6 +195,7 @@ class Shapes:
             "max_deviation": np.abs(people / people.mean() - 1).max(),
             "county_cut_edges": crossing,
             "split_counties": sum(n > 1 for n in Counter(county for county, _ in pairs).values()),
+            "county_most_districts": max(Counter(county for county, _ in pairs).values()),
             "county_district_pairs": len(pairs),
             "county_fragments": nx.number_connected_components(inside),
             "total_perimeter": sum(e["length"] for *_, e in cut),

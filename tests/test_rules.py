@@ -102,7 +102,7 @@ def test_swap_keeps_rules(tmp_path):
         ({"rules": {"apart": ["x", "y"]}}, "units that the state lacks: x, y"),
         ({"rules": {"max_cut_edge": 5}}, 'Did you mean "max_cut_edges"'),
         ({"rules": {"frozen": [1]}}, "named `start`"),
-        ({"rules": {"districts_over": OVER | {"of": "vap"}}}, '"vap", which is not among'),
+        ({"rules": {"districts_over": OVER | {"of": "vap"}}}, 'no column "vap"'),
     ],
 )
 def test_rules_that_cannot_be_kept_are_refused(study, tmp_path, monkeypatch, settings, message):

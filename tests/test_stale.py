@@ -34,7 +34,7 @@ def change(study, synthetic, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "column", "source", "message"),
     [
-        ({"maximize": SEATS}, "blue", "minority", 'the vote in "E" has changed'),
+        ({"maximize": SEATS}, "blue", "minority", 'the vote in "E" for "blue" has changed'),
         ({"maximize": OVER | {"score": "districts_over"}}, "minority", "gold", '"minority" has'),
         ({"minimize": "cut_edges", "weights": "county"}, "county", "enacted", "other weights"),
     ],

@@ -4,26 +4,26 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from manymaps.analysis.draws import Draws, Score
 from manymaps.analysis.reference_plans import ReferencePlan, start_plan
 from manymaps.analysis.wording import number
-from manymaps.errors import counted, listing
+from manymaps.errors import InputError, counted, listing
+from manymaps.sampler.core.changes import one_plan
+from manymaps.scoring.expressions import inputs
+from manymaps.scoring.expressions.scope import Formula, Scope
+from manymaps.scoring.expressions.tree import Level, inputs_of
+from manymaps.scoring.plan_values import PlanValues
 from manymaps.store.records import IMPORTED
+from manymaps.study.rules import Requirements
 
 # A bound on one score of a family all but sets the others.
 COUNTIES = ["split_counties", "county_district_pairs", "county_fragments", "county_cut_edges"]
-COUNTIES += ["county_cut_share"]
+COUNTIES += ["county_cut_share", "county_most_districts"]
 BORDERS = ["cut_edges", "total_perimeter", "conformal_perimeter", "conformal_linear_perimeter"]
 BORDERS += ["polsby_popper", "conformal_polsby_popper", "schwartzberg", "conformal_schwartzberg"]
-# For each rule that is a bound: the table and column that it bounds, and the scores that it forces.
-BOUNDS = {
-    "max_split_counties": ("plans", "split_counties", COUNTIES),
-    "max_cut_edges": ("plans", "cut_edges", BORDERS),
-    "min_polsby_popper": ("plans", "polsby_popper", BORDERS),
-    "min_district_polsby_popper": ("districts", "polsby_popper", BORDERS),
-}
+PARTISAN = ["seats", "ties", "competitive_districts", "efficiency_gap", "mean_median"]
+PARTISAN += ["partisan_bias", "partisan_gini", "declination"]
 
 
 class Breach(NamedTuple):
@@ -35,7 +35,8 @@ class Breach(NamedTuple):
 
 
 def breaches(draws: Draws, plan: ReferencePlan) -> list[Breach]:
-    checks = (_contiguity, _tolerance, _nesting, _bounds, _districts_over, _apart, _frozen)
+    """Every rule of the ensemble that the plan breaks, its tolerance and nesting included."""
+    checks = (_contiguity, _tolerance, _nesting, _rules, _frozen)
     return [breach for check in checks for breach in check(draws, plan)]
 
 
@@ -67,39 +68,59 @@ def _nesting(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
         yield Breach(rule, how)
 
 
-def _bounds(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
-    for key, (table, column, forced) in BOUNDS.items():
-        if (bound := getattr(draws.settings.rules, key)) is None:
+def _rules(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
+    if not (
+        draws.settings.rules.model_dump(exclude_defaults=True, exclude={"frozen"})
+        or draws.settings.energy
+    ):
+        return
+    state = draws.results.state(plan.state)
+    for wanted in Requirements(draws.settings, state).one_by_one():
+        try:
+            (rule,) = wanted.rules
+        except InputError:
+            yield Breach(
+                wanted.rule_names()[0],
+                "it cannot be checked, since what it reads has left the study",
+            )
             continue
-        value = plan.tables[table][column].to_numpy().min()
-        if not (value <= bound if key.startswith("max") else value >= bound):
-            how = f"it has no {column} to check" if np.isnan(value) else f"it has {number(value)}"
-            yield Breach(f"{key} = {bound}", how, [Score(each) for each in forced])
+        values = PlanValues(state, [rule.formula.expression, rule.figure])
+        is_kept, figure = values.of(one_plan(plan.assignment))[1][:, 0]
+        if is_kept != 1:
+            how = "it is NULL for the plan" if np.isnan(is_kept) else "it is false for the plan"
+            how = how if np.isnan(figure) else f"it has {number(figure)}"
+            yield Breach(rule.name, how, _forced(rule.formula, wanted.scope))
 
 
-def _districts_over(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
-    districts = plan.tables["districts"].to_pandas()
-    elections = draws.state.settings.elections
-    for each in draws.settings.rules.districts_over:
-        tally, of, over = each.tally, each.of, each.over
-        rule = f"districts_over: {each.at_least} with {tally} / {of} > {over}"
-        if not {tally, of} <= set(districts):
-            yield Breach(rule, "it cannot be checked, since a tally has left the study")
-            continue
-        count = int(((districts[tally] / districts[of] > over) & (districts[of] != 0)).sum())
-        if count < each.at_least:
-            seats = [
-                Score("seats", name) for name in elections if tally in elections[name].values()
-            ]
-            yield Breach(rule, f"it has {count}", seats)
+def _forced(rule: Formula, scope: Scope) -> list[Score]:
+    """The scores that rest on what a rule reads."""
+    read, elections = _subjects(rule), scope.state.elections
+    names = [name for kind, name in rule.uses if kind == "plan"]
+    names += [name for name, own in scope.scores[Level.PLAN].items() if _subjects(own) & read]
+    for subject, family in (("counties", COUNTIES), ("borders", BORDERS)):
+        if subject in read:
+            names += family
+    forced = [Score(name) for name in names]
+    for election, parties in elections.items():
+        if {f"tally {column}" for column in parties.values()} & read:
+            named = PARTISAN if ("election", election) in rule.uses else ["seats"]
+            forced += [Score(name, election) for name in named]
+    return forced
 
 
-def _apart(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
-    for units in draws.settings.rules.apart:
-        ids = draws.views.unit_ids(plan.state).to_pylist()
-        districts = pd.Series(plan.assignment, ids)[units]
-        if len(together := districts[districts.duplicated(keep=False)]):
-            yield Breach(f"apart: {listing(units)}", f"it does not part {listing(together.index)}")
+def _subjects(formula: Formula) -> set[str]:
+    """What a formula is about. Population is left out, since most shares divide by it."""
+    found = set()
+    for source, name in inputs_of([formula.expression]):
+        if source == inputs.REGIONS:
+            found.add(f"region {name[0]}" if name[0] != inputs.COUNTY else "counties")
+        elif source == inputs.FRAGMENTS or name == "county_cut_edges":
+            found.add("counties")
+        elif source == inputs.EDGES:
+            found.add("borders")
+        elif source != inputs.DISTRICTS and name != "population":
+            found.add(f"{source} {name}")
+    return found
 
 
 def _frozen(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:

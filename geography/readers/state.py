@@ -35,8 +35,12 @@ def read_state(settings: StateSettings, folder: Path) -> State:
             'Add id = "COLUMN" to the state\'s table.',
         )
     columns = join(units.table, settings.tables, folder, log)
-    fields = unit_fields(columns, settings.population, settings.county, settings.summed_columns())
-    _refuse_repeated_votes(settings.elections, columns)
+    fields = unit_fields(columns, settings.population, settings.county, settings.read_columns())
+    _refuse_repeated_votes(settings, columns)
+    for name, parts in settings.composites.items():
+        for party, column in settings.elections[name].items():
+            votes = [fields["tallies"][settings.elections[part][party]] for part in parts]
+            fields["tallies"][column] = np.mean(votes, axis=0)
     fields["regions"] = {name: columns.labels(name) for name in settings.regions}
     fields["row"] = np.arange(len(ids)) if units.rows is None else units.rows
     plans = {name: _named_plan(name, settings, columns, folder) for name in settings.plans}
@@ -48,13 +52,13 @@ def read_state(settings: StateSettings, folder: Path) -> State:
     graph = add_bridges(DualGraph(**fields), settings.bridges, source, log).canonical()
     order = pd.Index(ids).get_indexer(graph.unit)
     plans = {name: NamedPlan(plan.assignment[order], plan.labels) for name, plan in plans.items()}
-    return State(graph, settings.elections, plans, log.sentences, log.flagged)
+    return State.of(settings, graph, plans, log.sentences, log.flagged)
 
 
-def _refuse_repeated_votes(elections: dict[str, dict[str, str]], columns: JoinedColumns) -> None:
-    for election, parties in elections.items():
+def _refuse_repeated_votes(settings: StateSettings, columns: JoinedColumns) -> None:
+    for election, parties in settings.elections.items():
         ours, theirs = parties.values()
-        if columns.is_one_column(ours, theirs):
+        if election not in settings.composites and columns.is_one_column(ours, theirs):
             raise InputError(
                 f'election "{election}" has the column "{ours}" for both parties, so every district'
                 " would be a tie.",

@@ -20,7 +20,7 @@ from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.graph import Graph, kernel_graph
 from manymaps.scoring.engine import definitions_digest
 from manymaps.scoring.measures import edges_table, units_table
-from manymaps.scoring.scorer import Scorer, check_tally_names, make_scorer
+from manymaps.scoring.scorer import Scorer, check_columns, make_scorer
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder, digest, folder_name
 from manymaps.store.records import FORMAT, Manifest, PlanRecord, SearchRecord, StateRecord
@@ -66,12 +66,7 @@ class PreparedState:
     @cached_property
     def scores_digest(self) -> str:
         """A digest of all that the scores of a plan depend on."""
-        scorer, sha = self.scorer, hashlib.sha256()
-        for array in scorer.terms.inputs():
-            sha.update(array.tobytes())
-        return digest(
-            sha.hexdigest(), scorer.sums, scorer.tallies, scorer.elections, definitions_digest()
-        )
+        return digest(self.scorer.digest(), definitions_digest())
 
     def scores_folder(self, hulls: bool) -> str:
         """Return the name of the folder, within an ensemble's, that holds its scores."""
@@ -127,7 +122,7 @@ def study_state(
     hulls = any(settings.scores for settings in every if settings.state == name)
     old = (out, manifest.states[name]) if out and name in manifest.states else None
     prepared = _read_or_reuse(name, study.states[name], study, hulls, old)
-    check_tally_names(prepared.state)
+    check_columns(prepared.state)
     if prepared.state is not prepared.before:
         for repair in prepared.state.repairs:
             log.info("%s: %s", name, textwrap.shorten(repair, 300))  # the manifest has it whole

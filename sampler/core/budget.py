@@ -1,4 +1,4 @@
-"""What every method's loop shares: counting steps, recording plans and knowing when to pause."""
+"""The budget of a segment: it counts a chain's steps, records their plans, and says when to pause."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ NEVER = 2**62
 
 
 def new_budget(step: int, stop: int, thin: int, effort: int, stop_moves: int = NEVER) -> Budget:
+    """A budget for steps `step` to `stop`, which records every `thin`-th plan, or none for 0."""
     return np.array([(step, stop, 0, stop_moves, thin, thin, effort, 0)], BUDGET).view(np.recarray)[
         0
     ]

@@ -1,4 +1,4 @@
-"""A stretch of a chain, as the districts that it drew. A step costs only what it changed."""
+"""A segment of a chain as the districts that it redrew, so that a step costs only what it changed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from manymaps.sampler.core.partition import Partition, partition, write_runs
 
 
 class Changes(NamedTuple):
-    """One row for each spell in which a district kept its shape, ordered by first step.
+    """A row for each new shape of a district, in the order of the steps that drew them.
 
-    A spell lasts until its district's next row. The first rows are the whole first plan, in
-    district order, so a stretch stands alone.
+    A row holds until its district's next one. The first rows are the whole first plan, in district
+    order, so a segment stands alone.
     """
 
     first_step: Array
@@ -23,7 +23,7 @@ class Changes(NamedTuple):
 
 
 class ChangeLog(NamedTuple):
-    """Workspace for changes as a chain records them."""
+    """Space in which a chain records its changes."""
 
     changes: Changes
     rows: Array  # one number
@@ -31,7 +31,7 @@ class ChangeLog(NamedTuple):
 
 
 def empty_log(units: int, districts: int, rows: int, runs: int) -> ChangeLog:
-    """Workspace for about that many rows and run bounds, and always for one whole plan."""
+    """A log with space for about that many rows and run bounds, and always for one whole plan."""
     rows, runs = rows + districts, runs + 2 * units
     changes = Changes(
         first_step=np.empty(rows, np.int64),
@@ -44,6 +44,7 @@ def empty_log(units: int, districts: int, rows: int, runs: int) -> ChangeLog:
 
 @kernel
 def has_room(log: ChangeLog, plan: Partition) -> bool:
+    """Whether the log could take one more plan, even if all its districts changed."""
     rows, changes = log.rows[0], log.changes
     has_rows = rows + len(log.latest) <= len(changes.district)
     return has_rows and changes.offset[rows] + 2 * len(plan.district) <= len(changes.runs)
@@ -51,7 +52,7 @@ def has_room(log: ChangeLog, plan: Partition) -> bool:
 
 @kernel
 def record(log: ChangeLog, plan: Partition, step: int) -> None:
-    """Start a spell for each district that differs from the last recorded plan."""
+    """Add a row for each district that differs from the last recorded plan."""
     changes = log.changes
     for district in plan.redrawn[: plan.redrawn[-1]]:
         plan.is_redrawn[district] = False
@@ -79,6 +80,7 @@ def _same_runs(changes: Changes, row: int, other: int) -> bool:
 
 
 def close(log: ChangeLog) -> Changes:
+    """The changes that a log has recorded."""
     rows = int(log.rows[0])
     first_step, district, offset, runs = log.changes
     return Changes(first_step[:rows], district[:rows], offset[: rows + 1], runs[: offset[rows]])

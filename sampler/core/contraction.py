@@ -1,4 +1,4 @@
-"""A House map as the base of a chain: its districts are the chain's units."""
+"""Goes between a state's units and the House districts that a nested chain moves in their place."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ def contract(edges: Array, node: Array) -> tuple[Array, Array]:
 
 
 def in_units(changes: Changes, node: Array) -> tuple[Changes, Array]:
-    """The distinct Senate districts of `changes` as runs of units, and which of them each spell is.
+    """The distinct Senate districts of `changes` as runs of units, and which of them each row is.
 
     A few House districts can be grouped in only so many ways, so each is scored once.
     """

@@ -11,7 +11,11 @@ from manymaps.jit import Array, frozen
 
 
 class Graph(NamedTuple):
-    """Edges run from the lower unit to the higher, sorted, so a run's edges are one slice."""
+    """The dual graph as read-only arrays.
+
+    Edges run from the lower unit to the higher and are sorted, so the edges of consecutive units
+    are one slice.
+    """
 
     population: Array  # fixed-point
     first_edge: Array  # by unit, and one more
@@ -22,11 +26,13 @@ class Graph(NamedTuple):
     neighbour: Array
 
     def weighted(self, weights: Array) -> "Graph":
+        """The graph with these λ on its edges, scaled so that the largest is 1."""
         scaled = np.maximum(weights / (weights.max() or 1), 1e-200)
         # Edges of λ = 0 must lose to all others, and be in random order among themselves.
         return self._replace(weight=frozen(np.where(weights > 0, scaled, 1e-250), np.float64))
 
     def broken_districts(self, assignment: Array) -> Array:
+        """The districts of a plan that are not contiguous."""
         inside = np.column_stack([self.tail, self.head])[
             assignment[self.tail] == assignment[self.head]
         ]
@@ -41,6 +47,7 @@ class Graph(NamedTuple):
         return kernel_graph(self.population[units], edges[(edges >= 0).all(axis=1)])
 
     def neighbours(self, unit: int) -> list[int]:
+        """The units that share an edge with one unit."""
         return self.neighbour[self.first_neighbour[unit] : self.first_neighbour[unit + 1]].tolist()
 
 
@@ -52,6 +59,7 @@ class Bounds(NamedTuple):
 
 
 def kernel_graph(population: Array, edges: Array) -> Graph:
+    """The graph with these populations and these sorted edges, with λ = 1."""
     both = np.vstack([edges, edges[:, ::-1]])
     unit, neighbour = both[np.lexsort(both.T[::-1])].T
     units = np.arange(len(population) + 1)
@@ -67,7 +75,7 @@ def kernel_graph(population: Array, edges: Array) -> Graph:
 
 
 def fixed_point(values: Array) -> tuple[Array, float]:
-    """`values` as integers whose sums are exact in any order, and the scale that they were given.
+    """Turn values into integers whose sums are exact in any order, and give the scale used.
 
     The scale is a power of ten, so votes such as 0.1 + 0.2 and 0.3 tie. It keeps 15 digits of the
     column's total.
@@ -79,7 +87,10 @@ def fixed_point(values: Array) -> tuple[Array, float]:
 
 
 def population_bounds(graph: Graph, districts: int, tolerance: float) -> Bounds:
-    """Computed in fractions, so that a district exactly at the tolerance is within it."""
+    """The populations that a district may have.
+
+    They are computed in fractions, so that a district exactly at the tolerance is within it.
+    """
     ideal = Fraction(int(graph.population.sum()), districts)
     margin = ideal * Fraction(str(tolerance))
     return Bounds(math.ceil(ideal - margin), math.floor(ideal + margin))

@@ -1,4 +1,4 @@
-"""Merge two districts into a small graph of their own, and split that graph back into two."""
+"""Merges two districts into a small graph of their own, and splits that graph back into two."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from manymaps.sampler.core.partition import (
 
 
 class MergedPair(NamedTuple):
-    """Workspace for the union of two districts. Its nodes count from 0, in the order of their units."""
+    """The union of two districts, as a graph. Its nodes count from 0, in the order of their units."""
 
     size: Array  # nodes, edges, population
     unit: Array  # by node
@@ -35,6 +35,7 @@ NODES, EDGES, POPULATION = range(3)
 
 
 def empty_merged_pair(graph: Graph) -> MergedPair:
+    """Space for the union of any two districts of the graph."""
     units, edges = len(graph.population), len(graph.tail) + 1
     return MergedPair(
         size=np.zeros(3, np.int64),
@@ -124,6 +125,7 @@ def split(merged: MergedPair, plan: Partition, a: int, b: int) -> bool:
 
 @kernel
 def undo_split(merged: MergedPair, plan: Partition, a: int, b: int) -> None:
+    """Give districts a and b back the shapes that they had before the last `split`."""
     for v in range(u64(merged.size[NODES])):
         merged.side[v] = merged.was[v]
     split(merged, plan, a, b)

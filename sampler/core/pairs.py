@@ -1,4 +1,4 @@
-"""Choosing the two districts to redraw."""
+"""Chooses the two districts that a step redraws."""
 
 import numpy as np
 
@@ -25,12 +25,13 @@ def cut_edge_pair(graph: Graph, plan: Partition, stream: int) -> tuple[int, int]
 
 
 def empty_contacts(districts: int) -> Array:
-    """Whether each two districts touch."""
+    """A table for whether each two districts touch."""
     return np.zeros((districts, districts), np.bool_)
 
 
 @kernel
 def find_contacts(graph: Graph, plan: Partition, contacts: Array) -> None:
+    """Fill the table of which districts touch, from the whole plan."""
     for a in range(len(contacts)):
         for b in range(len(contacts)):
             contacts[a, b] = False
@@ -43,7 +44,7 @@ def find_contacts(graph: Graph, plan: Partition, contacts: Array) -> None:
 def update_contacts(
     graph: Graph, plan: Partition, merged: MergedPair, a: int, b: int, contacts: Array
 ) -> None:
-    """After a and b have been redrawn in `merged`."""
+    """Bring the table of contacts up to date, after a and b have been redrawn in `merged`."""
     for other in range(len(contacts)):
         contacts[a, other] = contacts[b, other] = False
     for unit in merged.unit[: merged.size[NODES]]:

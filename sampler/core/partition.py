@@ -1,4 +1,4 @@
-"""The plan that a chain is on."""
+"""`Partition`, the plan that a chain is on, in a form that is cheap to redraw and to record."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ CHUNK = 64
 
 
 class Partition(NamedTuple):
-    """Each unit's district, and each district as a linked list of runs of consecutive units.
+    """Each unit's district, and each district as a linked list of runs.
 
-    Runs are maximal and in ascending order, so the lists depend on the plan and not on its history.
+    A run is a row of consecutive units. Runs are maximal and in ascending order, so the lists
+    depend on the plan and not on its history.
     """
 
     district: Array  # by unit
@@ -53,6 +54,7 @@ def link_runs(plan: Partition) -> None:
 
 @kernel
 def prepend_run(plan: Partition, district: int, start: int, stop: int) -> None:
+    """Put the units from `start` to before `stop` at the head of a district's list."""
     plan.run_stop[start] = stop
     plan.next_run[start] = plan.first_run[district]
     plan.first_run[district] = start
@@ -60,6 +62,7 @@ def prepend_run(plan: Partition, district: int, start: int, stop: int) -> None:
 
 @kernel
 def mark_redrawn(plan: Partition, district: int) -> None:
+    """Note that a district has changed since the plan was last recorded."""
     if not plan.is_redrawn[district]:
         plan.is_redrawn[district] = True
         plan.redrawn[plan.redrawn[-1]] = district

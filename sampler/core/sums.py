@@ -1,4 +1,4 @@
-"""A district's runs become its sums: over its units, over its cut edges, and over counties.
+"""Sums a district's columns: over its units, over its cut edges, and its county fragments.
 
 All sums are of fixed-point integers, so they depend on the district alone.
 """
@@ -11,22 +11,21 @@ from manymaps.jit import Array, frozen, kernel, u32, u64
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.partition import CHUNK, list_range
 
-COUNTY_SUMS = ("counties", "whole_counties", "county_fragments")
-
 
 class Counties(NamedTuple):
-    """A strand is a stretch of consecutive units that are neighbours in one county."""
+    """The edges within counties, for counting fragments. All its arrays are empty without counties.
 
-    size: Array  # by county, in units; empty without counties
-    county: Array  # by unit
-    strand: Array
+    A strand is a row of consecutive units that are neighbours in one county.
+    """
+
+    strand: Array  # by unit
     first_edge: Array  # by unit: its other edges within its county, which join strands
     tail: Array
     head: Array
 
 
 class Terms(NamedTuple):
-    """What is summed. A district's sums are its unit columns, its edge columns, COUNTY_SUMS."""
+    """What is summed. A district's sums are its unit columns, its edge columns, and its fragments."""
 
     prefix: Array  # [unit, column]: the sum over earlier units
     edge: Array  # [edge, column]
@@ -34,24 +33,20 @@ class Terms(NamedTuple):
     head: Array
     counties: Counties
 
-    def inputs(self) -> list[Array]:
-        """What sums depend on, besides the graph. Stored digests rest on these very bytes."""
-        return [self.prefix, self.edge, self.counties.county]
-
 
 class Scratch(NamedTuple):
+    """Scratch space for summing one district."""
+
     piece: Array  # by unit
     pieces: Array  # one number: how many there have ever been
     units: Array
     edges: Array
     joins: Array
     parent: Array  # by piece
-    piece_start: Array  # in `units`
-    held: Array  # by county
 
 
 def make_terms(edges: Array, by_unit: Array, by_edge: Array, county: Array | None) -> Terms:
-    """`by_unit` and `by_edge` are integers, a row for each column; `county` counts from 0.
+    """Lay out columns for summing. `by_unit` and `by_edge` are integers, with a row for each.
 
     A unit's edges to later units either stay inside its district or leave it. So a sum over cut
     edges is (edges in − edges out), a prefix sum, plus twice the edges out that leave. That halves
@@ -81,8 +76,6 @@ def _counties(edges: Array, county: Array | None) -> Counties:
     starts[head[head == tail + 1]] = False
     joins = head != tail + 1
     arrays = (
-        np.bincount(county),
-        county,
         np.cumsum(starts),
         np.searchsorted(tail[joins], np.arange(len(county) + 1)),
         tail[joins],
@@ -92,6 +85,7 @@ def _counties(edges: Array, county: Array | None) -> Counties:
 
 
 def empty_scratch(terms: Terms) -> Scratch:
+    """Scratch space for any district of these terms."""
     units = len(terms.prefix)
     return Scratch(
         piece=np.zeros(units, np.uint64),
@@ -100,17 +94,16 @@ def empty_scratch(terms: Terms) -> Scratch:
         edges=np.empty(len(terms.head) + CHUNK, np.uint32),
         joins=np.empty(len(terms.head) + 1, np.uint64),
         parent=np.empty(units, np.uint32),
-        piece_start=np.empty(units, np.uint32),
-        held=np.zeros(len(terms.counties.size), np.uint32),
     )
 
 
 def empty_sums(terms: Terms, rows: int) -> Array:
-    return np.zeros((rows, terms.prefix.shape[1] + len(COUNTY_SUMS)), np.int64)
+    """Space for the sums of so many districts."""
+    return np.zeros((rows, terms.prefix.shape[1] + 1), np.int64)
 
 
 def row_sums(terms: Terms, changes: Changes) -> Array:
-    """The sums of each spell's district, as [spell, column]."""
+    """The sums of each row's district, as [row, column]."""
     sums = empty_sums(terms, len(changes.district))
     offset, runs = frozen(changes.offset, np.int32), frozen(changes.runs, np.int32)
     _sum_rows(terms, offset, runs, empty_scratch(terms), sums)
@@ -125,21 +118,23 @@ def _sum_rows(terms: Terms, offset: Array, runs: Array, scratch: Scratch, sums: 
 
 @kernel
 def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> None:
-    """Add the sums of the district with these maximal, ascending runs to `sums`."""
+    """Fill `sums` for the district with these maximal, ascending runs."""
     piece, prefix = scratch.piece, terms.prefix
     columns, bounds = u64(prefix.shape[1]), u64(len(runs))
     for column in range(columns):
         total = 0
         for run in range(u64(0), bounds, u64(2)):
             total += prefix[u32(runs[run + u64(1)]), column] - prefix[u32(runs[run]), column]
-        sums[column] += total
+        sums[column] = total
+    if not (terms.edge.shape[1] or len(terms.counties.strand)):
+        return
 
     # Pieces are numbered on from the last district's, so that no marks need clearing.
     before, units = scratch.pieces[0], u64(0)
     for run in range(u64(0), bounds, u64(2)):
         units = list_range(u32(runs[run]), u32(runs[run + u64(1)]), scratch.units, units)
-    if len(terms.counties.size):
-        _county_sums(terms.counties, runs, units, scratch, sums[columns:])
+    if len(terms.counties.strand):
+        sums[columns] = _county_fragments(terms.counties, runs, units, scratch)
     else:
         scratch.pieces[0] += u64(1)
         for i in range(units):
@@ -168,34 +163,21 @@ def _list_edges(first_edge: Array, runs: Array, edges: Array) -> int:
 
 
 @kernel
-def _county_sums(
-    counties: Counties, runs: Array, units: int, scratch: Scratch, sums: Array
-) -> None:
-    """Count counties met, counties held whole, and fragments. Numbers each unit's piece.
+def _county_fragments(counties: Counties, runs: Array, units: int, scratch: Scratch) -> int:
+    """Count the connected parts of the district's overlaps with counties. Numbers each unit's piece.
 
     A piece is the part of a strand in one run. It is connected, so fragments are unions of pieces.
     """
-    start, held = scratch.piece_start, scratch.held
-    before, pieces, previous, met, whole = scratch.pieces[0], u64(0), u64(0), 0, 0
+    before, pieces, previous = scratch.pieces[0], u64(0), u64(0)
     for i in range(units):
         unit = scratch.units[i]
         mark = unit - i + counties.strand[unit]  # it grows with each new run or strand
-        start[pieces] = i
         pieces += u64(mark != previous)
         scratch.piece[unit], previous = before + pieces, mark
-    start[pieces] = units
     scratch.pieces[0] += pieces
     for each in range(pieces):
-        county = counties.county[scratch.units[start[each]]]
         scratch.parent[each] = each
-        met += held[county] == 0
-        held[county] += start[each + u64(1)] - start[each]
-        whole += held[county] == counties.size[county]
-    for each in range(pieces):
-        held[counties.county[scratch.units[start[each]]]] = 0
-    sums[0] += met
-    sums[1] += whole
-    sums[2] += _fragments(counties, runs, scratch, before + u64(1), pieces)
+    return _fragments(counties, runs, scratch, before + u64(1), pieces)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Every nested plan at once, as the paths through a layered graph.
+"""Counts a House map's nested plans, as the paths through a layered graph.
 
 Sweep the House districts in order. A state is the set of districts ahead that are already covered.
 A layer's edges either pass over its district, if covered, or cover it with a group of later ones.
@@ -32,7 +32,7 @@ PASS = 0  # the group of an edge that covers nothing
 
 
 class Layer(NamedTuple):
-    """Its edges, sorted by the state that they leave."""
+    """The edges for one House district of the sweep, sorted by the state that they leave."""
 
     first: Array  # by state, and one more
     group: Array
@@ -41,11 +41,16 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Nestings:
+    """All the nested plans of a House map. Each is a path that takes one edge from every layer."""
+
     groups: Array  # [group, nest]: units. Row PASS is not a group.
     layers: list[Layer]  # only states on some path from end to end
 
     def ways(self, shift: Array) -> Iterator[Array]:
-        """Last layer first: each state's sum, over its paths on, of 2 ** (the groups' shifts)."""
+        """Count the paths onward from each state, layer by layer from the last.
+
+        A path counts as 2 to the power of the sum of its groups' shifts.
+        """
         ways = np.array([1], object)
         for layer in reversed(self.layers):
             onward, shifts = ways[layer.target], shift[layer.group]
@@ -54,6 +59,7 @@ class Nestings:
             yield ways
 
     def count(self, shift: Array | None = None) -> int:
+        """How many nested plans there are; with `shift`, counted as `ways` counts them."""
         for ways in self.ways(np.zeros(len(self.groups), int) if shift is None else shift):
             total = ways[0]
         return total
@@ -86,6 +92,7 @@ class Nestings:
 
 
 def too_large(limit: str) -> InputError:
+    """The error for a House map that passes one of the limits on exact answers."""
     return InputError(
         f"this House map is too large for exact answers, which are limited to {limit}.",
         'Sample its nested plans with method = "swap".',
@@ -93,6 +100,7 @@ def too_large(limit: str) -> InputError:
 
 
 def find_nestings(graph: Graph, nest: int, names: Sequence[str]) -> Nestings:
+    """Build the layered graph of a House map's plans with `nest` House districts in each."""
     if len(names) > MAX_UNITS:
         raise too_large(f"{MAX_UNITS:,} House districts")
     near, order = neighbour_sets(graph), sweep_order(graph).tolist()

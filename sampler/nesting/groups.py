@@ -1,4 +1,7 @@
-"""Random nested plans, and the reason where there is none. A set of units is an integer's bits."""
+"""Draws a random nested plan by grouping House districts, or says why none exists.
+
+Here a unit is a House district, and a set of units is the bits of an integer.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,10 +18,12 @@ GROUPS_PER_ATTEMPT = 3000  # tried, besides a few for each district
 
 
 def neighbour_sets(graph: Graph) -> list[int]:
+    """Each unit's neighbours, as a set."""
     return [sum(1 << v for v in graph.neighbours(u)) for u in range(len(graph.population))]
 
 
 def members(units: int) -> Iterator[int]:
+    """The units in a set, in ascending order."""
     while units:
         lowest = units & -units
         yield lowest.bit_length() - 1
@@ -57,6 +62,7 @@ def stranded(near: Sequence[int], free: int, nest: int) -> int:
 
 
 def random_nesting(graph: Graph, nest: int, stream: Any, names: Sequence[str]) -> Array:
+    """A random plan of connected groups of `nest` units. It is not uniform among such plans."""
     near = neighbour_sets(graph)
     for attempt in range(ATTEMPTS):
         key = stream_key(int(stream), attempt)
@@ -119,6 +125,7 @@ def refuse_uncoverable(near: list[int], nest: int, names: Sequence[str]) -> None
 
 
 def no_nesting(nest: int) -> InputError:
+    """The error for a House map that has no nested plan."""
     return InputError(
         f"the House map has no nesting: no way of grouping its districts in connected {nest}s"
         " covers them all."

@@ -1,4 +1,4 @@
-"""An order in which to sweep a graph, so that few units lie on the frontier at any time."""
+"""Finds an order of the House districts in which counting their nested plans is cheap."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ RESTARTS = 6
 
 
 def sweep_order(graph: Graph) -> Array:
-    """Anneal the sum over cuts of 2^frontier, which is roughly the number of states to visit."""
+    """An order in which few units lie on the frontier between swept and unswept at any time.
+
+    It anneals the sum over the cuts of 2^frontier, which is roughly the number of states to visit.
+    """
     units, best = len(graph.population), (np.inf, np.zeros(0, np.uint32))
     for restart in range(RESTARTS):
         order = _greedy(graph, restart * units // RESTARTS)

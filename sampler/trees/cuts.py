@@ -1,4 +1,4 @@
-"""Choosing among a tree's balanced cuts."""
+"""Chooses which of a spanning tree's balanced edges ReCom cuts."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from manymaps.sampler.trees.tree import Tree
 
 
 class CutRule(NamedTuple):
+    """How ReCom chooses among a tree's balanced edges."""
+
     weakest: bool = False  # the edge that Kruskal's rule liked least; or else a uniform one
     preference: Array = frozen([], np.int64)  # by edge, with a surcharge: the highest goes first
 
@@ -27,6 +29,7 @@ def choose_cut(
     tree_stream: int,
     bits: int,
 ) -> int:
+    """Choose one of the tree's `cuts` balanced edges, as the node below it."""
     surcharged = len(rule.preference) > 0
     if not rule.weakest and not surcharged:
         return tree.cuts[below(bits, cuts)]

@@ -18,7 +18,7 @@ LANES = 8
 
 @kernel
 def draw_tree(merged: MergedPair, stream: int, tree: Tree, added: bool) -> None:
-    """The maximum spanning tree of a connected merged, for the weights of `edge_weight`.
+    """Draw the maximum spanning tree of a merged pair, for the weights of `edge_weight`.
 
     Distinct keys have one maximum tree, so Borůvka's rounds find Kruskal's tree without a sort.
     """
@@ -49,7 +49,7 @@ def draw_tree(merged: MergedPair, stream: int, tree: Tree, added: bool) -> None:
 
 @kernel
 def edge_weight(weight: float, edge: int, stream: int, added: bool) -> float:
-    """Uniform on (0, weight), or if `added`, on (weight, weight + 1)."""
+    """An edge's random weight: uniform on (0, weight), or if `added`, on (weight, weight + 1)."""
     uniform = (np.float64(np.int32(draw(stream, edge) >> u64(33))) + 0.5) * 2.0**-31
     return weight + uniform if added else weight * uniform
 
@@ -74,11 +74,11 @@ def _find_best(
     """
     for v in range(nodes):
         tree.best[v] = 0
-    stretch = edges // u64(LANES)
-    for i in range(stretch):
+    part = edges // u64(LANES)
+    for i in range(part):
         for lane in range(LANES):
-            _offer(tree, tail, head, i + u64(lane) * stretch, shuffle, in_order)
-    for place in range(stretch * u64(LANES), edges):
+            _offer(tree, tail, head, i + u64(lane) * part, shuffle, in_order)
+    for place in range(part * u64(LANES), edges):
         _offer(tree, tail, head, place, shuffle, in_order)
 
 

@@ -17,7 +17,10 @@ IN_TREE = 0xFFFFFFFF  # in place of an arrow's node
 
 
 class Walk(NamedTuple):
-    """A merged's adjacency lists. An arrow is an edge's number, then in its low half the node across."""
+    """A merged pair's adjacency lists, and the state of a walk on them.
+
+    An arrow is an edge's number, and in its low half the node across that edge.
+    """
 
     first: Array  # by node, and one more: its first slot
     arrow: Array  # by slot
@@ -51,6 +54,7 @@ def empty_walk(graph: Graph) -> Walk:
 
 @kernel
 def lay_out(merged: MergedPair, walk: Walk, weighted: bool) -> None:
+    """Build the adjacency lists of a merged pair, with each edge's chance if it is `weighted`."""
     nodes, edges, first = u64(merged.size[NODES]), u64(merged.size[EDGES]), walk.first
     for v in range(nodes + u64(1)):
         first[v] = 0

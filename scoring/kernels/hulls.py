@@ -14,6 +14,8 @@ SIDES = 8
 
 
 class Hulls(NamedTuple):
+    """The convex hulls of a state's units, with what it takes to skip the inner ones quickly."""
+
     points: Array  # the hull points of all units, each once, sorted by x and then y
     first: Array  # by unit, and one more: where its entries in `member` begin
     member: Array  # numbers of points
@@ -23,6 +25,7 @@ class Hulls(NamedTuple):
 
 
 def unit_hulls(wkb: Array) -> Hulls:
+    """The hulls of units that are given as WKB polygons."""
     hulls = shapely.convex_hull(shapely.from_wkb(wkb))
     xy, unit = shapely.get_coordinates(hulls, return_index=True)
     points, member = np.unique(xy.view(np.complex128).ravel(), return_inverse=True)
@@ -47,7 +50,7 @@ def unit_hulls(wkb: Array) -> Hulls:
 
 
 def row_hulls(hulls: Hulls, changes: Changes) -> Array:
-    """For each spell's district, the area of its hull and the radius of its enclosing circle."""
+    """For each row's district, the area of its hull and the radius of its enclosing circle."""
     points = len(hulls.points)
     result = np.empty((2, len(changes.district)))
     _measure(

@@ -1,4 +1,4 @@
-"""A value for each spell becomes a value for each plan, at the cost of the change alone.
+"""Turns a value for each row of changes into a value for each plan, at the cost of the change alone.
 
 A window in SQL gives the same answers, but takes longer than drawing the plans.
 """
@@ -8,29 +8,49 @@ from typing import NamedTuple
 import numpy as np
 
 from manymaps.jit import Array, frozen, i64, kernel, u64
+from manymaps.sampler.core.changes import Changes
+from manymaps.sampler.core.overlaps import (
+    Overlaps,
+    Regions,
+    core_retention,
+    empty_overlaps,
+    place_district,
+)
+from manymaps.sampler.core.totals import FRACTION, add_term, total_value
 
-FRACTION = 2.0**48
 SHARE_FIELDS = ("count", "mean", "median", "above_mean", "asymmetry")
 
 
 class PlanRows(NamedTuple):
-    """The changes of a stretch, grouped by the plan that they begin. NaN is a missing value."""
+    """A segment's rows of changes, grouped by the plan that they begin. NaN is a missing value."""
 
-    district: Array  # by spell
-    stop: Array  # by plan: one past its last new spell. The first plan's are all its districts.
+    district: Array  # by row
+    stop: Array  # by plan: one past its last new row. The first plan's are all its districts.
 
     def total(self, values: Array) -> Array:
-        result, held = np.empty(len(self.stop)), np.zeros((self.stop[0], 3), np.int64)
-        _total(self, frozen(values, np.float64), held, result)
+        """Each plan's sum over its districts; missing if any district's value is."""
+        result, held = np.empty(len(self.stop)), np.zeros(self.stop[0])
+        _total(self, frozen(values, np.float64), held, np.zeros(3, np.int64), result)
         return result
 
     def largest(self, values: Array) -> Array:
-        result = np.empty(len(self.stop))
-        _largest(self, frozen(values, np.float64), np.full(self.stop[0], -np.inf), result)
-        return result
+        """Each plan's largest value among the districts that have one."""
+        result, known = np.empty(len(self.stop)), np.where(np.isnan(values), -np.inf, values)
+        _largest(self, frozen(known, np.float64), np.full(self.stop[0], -np.inf), result)
+        return np.where(result == -np.inf, np.nan, result)
 
     def smallest(self, values: Array) -> Array:
+        """Each plan's smallest value among the districts that have one."""
         return -self.largest(-values)
+
+    def overlaps(self, regions: Regions, changes: Changes) -> Array:
+        """As [measure, plan]: three measures for each column of regions, then core retention."""
+        state = empty_overlaps(regions, int(self.stop[0]))
+        result = np.full((state.measures.size + 1, len(self.stop)), np.nan)
+        if len(regions.piece):
+            offset, runs = frozen(changes.offset, np.int32), frozen(changes.runs, np.int32)
+            _overlaps(self, regions, offset, runs, state, result)
+        return result
 
     def shares(self, values: Array) -> Array:
         """SHARE_FIELDS for each plan, as `sql/outcomes.sql` describes them."""
@@ -43,29 +63,42 @@ class PlanRows(NamedTuple):
 
 
 def plan_rows(first_step: Array, district: Array) -> PlanRows:
+    """Group rows of changes by their steps."""
     stop = np.r_[np.flatnonzero(np.diff(first_step)) + 1, len(first_step)]
     return PlanRows(frozen(district, np.uint16), frozen(stop, np.int64))
 
 
 @kernel
-def _total(plan_rows: PlanRows, values: Array, held: Array, result: Array) -> None:
-    """Whole and fractional parts are summed as integers, so a total has no history."""
-    whole, fraction, missing, start = 0, 0, 0, 0
+def _total(plan_rows: PlanRows, values: Array, held: Array, total: Array, result: Array) -> None:
+    start = 0
     for plan, stop in enumerate(plan_rows.stop):
         for row in range(u64(start), u64(stop)):
-            district, absent = plan_rows.district[row], np.isnan(values[row])
-            value = 0.0 if absent else values[row]
-            new_whole = i64(value)
-            new_fraction = i64((value - new_whole) * FRACTION)
-            whole += new_whole - held[district, 0]
-            fraction += new_fraction - held[district, 1]
-            missing += absent - held[district, 2]
-            held[district, 0], held[district, 1], held[district, 2] = (
-                new_whole,
-                new_fraction,
-                absent,
+            add_term(total, held[plan_rows.district[row]], -1)
+            add_term(total, values[row], 1)
+            held[plan_rows.district[row]] = values[row]
+        result[plan], start = total_value(total), stop
+
+
+@kernel
+def _overlaps(
+    plan_rows: PlanRows,
+    regions: Regions,
+    offset: Array,
+    runs: Array,
+    state: Overlaps,
+    result: Array,
+) -> None:
+    start = 0
+    for plan, stop in enumerate(plan_rows.stop):
+        for row in range(start, stop):
+            place_district(
+                regions, state, plan_rows.district[row], runs[offset[row] : offset[row + 1]]
             )
-        result[plan] = np.nan if missing else whole + fraction / FRACTION
+        for column in range(len(state.measures)):
+            for measure in range(3):
+                result[3 * column + measure, plan] = state.measures[column, measure]
+        if regions.cores:
+            result[-1, plan] = core_retention(regions, state)
         start = stop
 
 

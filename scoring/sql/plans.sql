@@ -1,5 +1,7 @@
 -- The scores of a plan. total.x, largest.x and smallest.x range over its districts, where x is a
 -- district's sum or score (districts.sql); each is NULL if any district's x is.
+-- county.split, county.pairs and county.most count the counties that meet several districts, the
+-- overlaps of a county with a district, and the most districts that meet any one county.
 -- A cut edge borders two districts, hence the halves.
 SELECT
     (total.cut_edges / 2)::INTEGER AS cut_edges,
@@ -7,8 +9,8 @@ SELECT
              total.population - smallest.population * $districts)
         / nullif(total.population, 0) AS max_deviation,
     (total.county_cut_edges / 2)::INTEGER AS county_cut_edges,
-    ($counties - total.whole_counties)::INTEGER AS split_counties,
-    total.counties::INTEGER AS county_district_pairs,
+    county.split::INTEGER AS split_counties,
+    county.pairs::INTEGER AS county_district_pairs,
     total.county_fragments::INTEGER AS county_fragments,
     total.cut_length / 2 AS total_perimeter,
     total.conformal_cut_length / 2 AS conformal_perimeter,
@@ -22,5 +24,6 @@ SELECT
     total.cut_length / nullif(total.cut_edges, 0) AS mean_cut_length,
     total.cut_slack / nullif(total.cut_edges, 0) AS mean_cut_slack,
     total.cut_root_density / nullif(total.cut_edges, 0) AS mean_cut_root_density,
-    total.county_cut_edges / nullif(total.cut_edges, 0) AS county_cut_share
+    total.county_cut_edges / nullif(total.cut_edges, 0) AS county_cut_share,
+    county.most::INTEGER AS county_most_districts
 FROM over_districts

@@ -17,7 +17,7 @@ MOST_SLOTS, MOST_EDGES = 251, 4_000_000
 
 
 class PairCache(NamedTuple):
-    """A row for each slot."""
+    """The merged pairs that are kept, as a row of each array for each."""
 
     pair: Array  # the lower district, or -1, and the higher
     size: Array
@@ -30,6 +30,7 @@ class PairCache(NamedTuple):
 
 
 def empty_pair_cache(merged: MergedPair, walk: Walk) -> PairCache:
+    """A cache with as many slots as a fixed amount of memory allows."""
     slots = int(np.clip(MOST_EDGES // len(merged.tail), 1, MOST_SLOTS))
     rows = merged._asdict() | walk._asdict()
     kept = (np.empty((slots, len(rows[name])), rows[name].dtype) for name in PairCache._fields[1:])
@@ -46,7 +47,9 @@ def take_pair(
     spare: MergedPair,
     scratch: Walk,
 ) -> tuple[MergedPair, Walk]:
-    """The merged and the walk of a and b. What is not kept is `spare`'s and `scratch`'s."""
+    """The merged pair and the walk of a and b. Arrays that are not kept are borrowed from the last
+    two.
+    """
     low, high = min(a, b), max(a, b)
     i = (u64(low) * u64(len(plan.first_run)) + u64(high)) % u64(len(cache.pair))
     merged = MergedPair(
@@ -71,7 +74,7 @@ def take_pair(
 
 @kernel
 def drop_pairs(cache: PairCache, a: int, b: int) -> None:
-    """After a and b have been redrawn."""
+    """Forget the pairs that hold a or b, after those have been redrawn."""
     for i in range(len(cache.pair)):
         for district in cache.pair[i]:
             if district in (a, b):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +24,7 @@ from manymaps.orchestration.segments import Segment, check_hash, replay
 from manymaps.sampler.audit import Audit
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.scoring.plan_values import PlanValues
 from manymaps.store.backends.folder import Folder
 from manymaps.store.records import IMPORTED, EnsembleRecord, Manifest, Shard, read_ledger
 from manymaps.store.shards import read_arrays, read_base, read_changes, read_weights
@@ -58,7 +60,9 @@ def verify(
     faults: list[str] = []
     manifest = results.manifest
     records = [manifest.ensemble(name) for name in results.names(ensemble)]
-    with ThreadPoolExecutor(os.cpu_count()) as threads:  # kernels, Arrow and DuckDB free the GIL
+    with ThreadPoolExecutor(
+        joblib.cpu_count()
+    ) as threads:  # kernels, Arrow and DuckDB free the GIL
         for name in dict.fromkeys(record.settings.state for record in records):
             stored, state = manifest.states[name], results.state(name)
             own = [record for record in records if record.settings.state == name]
@@ -128,7 +132,7 @@ class _EnsembleChecks:
         self._replayed = self._shards
         if not replay_all and len(self._shards) > 2:
             self._replayed = [self._shards[0], self._shards[-1]]
-        self._setup, self._audit = None, None
+        self._setup, self._audit, self._rules = None, None, None
         if ensemble.method is None:
             method = ensemble.settings.method
             why = (
@@ -160,6 +164,8 @@ class _EnsembleChecks:
             return
         self._setup = setup
         self._audit = Audit(setup.problem, district_labels(ensemble.settings, prepared_state.state))
+        if rules := [rule.formula.expression for rule in setup.requirements.rules]:
+            self._rules = PlanValues(prepared_state.state, rules)
 
     def row(self) -> tuple[object, ...]:
         """Return the ensemble's row of `verify`'s table."""
@@ -192,7 +198,8 @@ class _EnsembleChecks:
         check_hash(self._folder, shard)
         changes = read_changes(self._folder / "assignments", shard.file)
         name = f"{self._folder}/assignments/{shard.file}"
-        if self._audit and (fault := self._audit.fault(changes, shard.first_step, shard.last_step)):
+        fault = self._audit and self._audit.fault(changes, shard.first_step, shard.last_step)
+        if fault := fault or self._broken_rule(changes):
             raise StoreError(f"{name} is wrong: {fault}.")
         if replays and not self._replays(shard, changes):
             raise StoreError(f"{name} does not hold the plans that its seed gives.")
@@ -206,6 +213,17 @@ class _EnsembleChecks:
             found = folder.read_table(shard.file)
             if table not in expected or _differing_column(expected[table], found):
                 self._differs = True
+
+    def _broken_rule(self, changes: Changes) -> str | None:
+        """Name the first plan that breaks a rule. SQL judges that, and not the chains' kernel."""
+        if not (self._setup and self._rules):
+            return None
+        steps, values = self._rules.of(changes, self._job.base)
+        if not len(broken := np.argwhere(values.T != 1)):
+            return None
+        plan, rule = broken[0]
+        name = self._setup.requirements.rule_names()[rule]
+        return f"at step {steps[plan]:,}, the plan breaks the rule {name}"
 
     def _replays(self, shard: Shard, stored: Changes) -> bool:
         """Tell whether drawing a shard's segment again gives the stored plans.

@@ -13,6 +13,7 @@ from manymaps.scoring.engine import connect
 MAX_LENGTH = 10_000  # characters
 MAX_DEPTH = 100
 PREFIX = "SELECT "
+QUOTING = 'A name that is not a plain word, or that SQL reserves, needs double quotes, as in "ALL".'
 Node = dict[str, Any]
 
 
@@ -35,22 +36,38 @@ def parse(text: str) -> Node:
         parsed = _statements(text)
     except RecursionError:
         raise _too_deep() from None
+    if parsed["error"] and parsed["error_type"] != "parser":  # as for a statement that is no query
+        raise _not_one()
     if parsed["error"]:
         place = int(parsed.get("position", len(PREFIX)))
-        raise InputError(f"{parsed['error_message'].rstrip('.')}.", *_pointing(text, place))
+        raise InputError(
+            f"{parsed['error_message'].rstrip('.')}.", *_pointing(text, place), QUOTING
+        )
     (select, *others), plain = [each["node"] for each in parsed["statements"]], _plain_select()
     expressions = select.pop("select_list", [])
     if others or len(expressions) != 1 or select != plain or "alias" in expressions[0]:
-        raise InputError("it must be one expression, and not a list or a query.")
+        raise _not_one()
     if _depth(expressions[0]) > MAX_DEPTH:
         raise _too_deep()
     return expressions[0]
 
 
 @cache
+def select_list(query: str) -> dict[str, Node]:
+    """The trees of the columns of one of our own queries, by their names."""
+    body = query[query.index(PREFIX.strip() + "\n") + len(PREFIX) :]
+    columns = _statements(body)["statements"][0]["node"]["select_list"]
+    return {each.get("alias") or each["column_names"][-1]: each for each in columns}
+
+
+@cache
 def _plain_select() -> dict[str, Any]:
     select = _statements("1")["statements"][0]["node"]
     return {key: value for key, value in select.items() if key != "select_list"}
+
+
+def _not_one() -> InputError:
+    return InputError("it must be one expression, and not a list or a query.")
 
 
 def _too_deep() -> InputError:

@@ -1,0 +1,95 @@
+"""Measures a shard's districts and plans: the raw inputs that every score and rule is made from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from manymaps.jit import Array
+from manymaps.sampler.core.changes import Changes
+from manymaps.sampler.core.contraction import in_units
+from manymaps.sampler.core.sums import row_sums
+from manymaps.scoring.expressions.inputs import (
+    DISTRICTS,
+    HULL,
+    HULL_INPUTS,
+    Overlapping,
+    StateInputs,
+    Summing,
+)
+from manymaps.scoring.expressions.tree import Input
+from manymaps.scoring.kernels.hulls import Hulls, row_hulls, unit_hulls
+from manymaps.scoring.kernels.over_districts import plan_rows
+from manymaps.scoring.measures import nullable
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """What it takes to measure some inputs on one state, in arrays that workers can share."""
+
+    summing: Summing
+    overlapping: Overlapping
+    hulls: Hulls | None
+
+    @staticmethod
+    def of(state: StateInputs, inputs: Iterable[Input]) -> "Measurer":
+        """The measurer of these inputs."""
+        inputs, polygons = list(dict.fromkeys(inputs)), state.state.graph.polygons
+        has_hulls = polygons is not None and any(each.source == HULL for each in inputs)
+        hulls = unit_hulls(np.asarray(polygons)) if has_hulls else None
+        return Measurer(state.summing(inputs), state.overlapping(inputs), hulls)
+
+    def digest(self) -> str:
+        """A digest of all that the measures depend on, besides the graph and its polygons."""
+        terms, overlapping = self.summing.terms, self.overlapping
+        sha = sha256(repr((self.summing.position, list(overlapping.columns))).encode())
+        for array in (terms.prefix, terms.edge, self.summing.scale, *overlapping.columns.values()):
+            sha.update(array.tobytes())
+        sha.update(b"" if overlapping.reference is None else overlapping.reference.tobytes())
+        return sha.hexdigest()
+
+
+class Measures:
+    """The inputs of a segment's plans. One that the state lacks is a column of NULLs.
+
+    With `base`, the changes are of House districts, and it gives each unit's.
+    """
+
+    def __init__(
+        self, measurer: Measurer, changes: Changes, base: Array | None, hulls: bool
+    ) -> None:
+        self._measurer, self._changes, self._base = measurer, changes, base
+        self.plans = plan_rows(changes.first_step, changes.district)
+        self.districts = int(self.plans.stop[0])
+        shapes, row = (changes, slice(None)) if base is None else in_units(changes, base)
+        self._sums = np.ascontiguousarray(row_sums(measurer.summing.terms, shapes).T[:, row])
+        self._hulls = (
+            row_hulls(measurer.hulls, shapes)[:, row] if hulls and measurer.hulls else None
+        )
+
+    def of_district(self, source: Input, whole: bool = False) -> Any:
+        """An input's value for each row. With `whole`, a sum of integers stays one."""
+        summing, rows = self._measurer.summing, len(self._changes.district)
+        if source.source == DISTRICTS:
+            return np.full(rows, self.districts)
+        if source in HULL_INPUTS and self._hulls is not None:
+            return self._hulls[HULL_INPUTS.index(source)]
+        if (position := summing.position.get(source)) is None:
+            return pa.nulls(rows, pa.float64())
+        return self._sums[position] if whole else self._sums[position] / summing.scale[position]
+
+    def of_plan(self, source: Input) -> Any:
+        """An input's value for each plan."""
+        if source.source == DISTRICTS:
+            return np.full(len(self.plans.stop), self.districts)
+        if (position := self._measurer.overlapping.position(source)) is None:
+            return pa.nulls(len(self.plans.stop), pa.float64())
+        return nullable(self._overlaps[position])
+
+    @cached_property
+    def _overlaps(self) -> Array:
+        return self.plans.overlaps(self._measurer.overlapping.regions(self._base), self._changes)
