@@ -304,15 +304,15 @@ def test_null_breaks_a_rule_and_regions_count_on_a_base(tmp_path):
         data.update(
             house=node // 2,
             county=(node + 1) % 6 // 2,
-            a=int(node in (0, 3, 5, 9, 12, 16, 18, 20, 23)),
+            a=int(node in (0, 3, 5, 9, 16, 18, 23)),
         )
     state = {"plans": {"house": "house"}, "county": "county", "tallies": ["a"]}
-    rules = {"max_split_counties": 3, "require": ["county_district_pairs <= 10", "1 / min(a) > 0"]}
+    rules = {"max_split_counties": 3, "require": ["county_district_pairs <= 11", "1 / min(a) > 0"]}
     study = graph_study(graph, tmp_path, state, method="swap", nest=3, base="house", steps=3000)
     worst = "SELECT max(county_district_pairs), min(a) FROM plans JOIN districts USING (step)"
     assert run(study, tmp_path / "free").sql(worst).iloc[0].tolist() == [12, 0]
     study["ensembles"]["e"]["rules"] = rules
-    assert run(study, tmp_path / "ruled").sql(worst).iloc[0].tolist() == [10, 1]
+    assert run(study, tmp_path / "ruled").sql(worst).iloc[0].tolist() == [11, 1]
     assert manymaps.verify(tmp_path / "ruled")["skipped"][0] == ""
 
 

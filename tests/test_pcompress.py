@@ -56,13 +56,7 @@ def test_plans_may_straddle_chunks_and_batches(tmp_path, monkeypatch, chunk_byte
         (packed(f"{FIRST} 00"), "ends in the middle of a plan"),
         (packed(f"{FIRST} FFFE"), "ends in the middle of a plan"),
         (packed(f"{FIRST} FFFE01 0001"), "ends in the middle of a plan"),
-        pytest.param(
-            packed(f"{FIRST} 0002"),
-            "ends in the middle of a plan",
-            marks=pytest.mark.xfail(
-                strict=True, reason="a last plan that ends in its first district is dropped unseen"
-            ),
-        ),
+        (packed(f"{FIRST} 0002"), "ends in the middle of a plan"),
         (packed(THREE_PLANS)[:-20], "plans.chain cannot be read"),
         (bytes.fromhex(THREE_PLANS), "plans.chain cannot be read"),
         (packed(""), "must hold plans"),

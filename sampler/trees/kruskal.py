@@ -70,7 +70,7 @@ def _find_best(
     """Give each component the greatest key among its edges.
 
     Consecutive edges share ends, and would wait on each other's stores. So it works on several
-    segments_of of the list at once.
+    parts of the list at once.
     """
     for v in range(nodes):
         tree.best[v] = 0

@@ -20,7 +20,7 @@ WAVE = 12  # leaves; with fewer, removing them together gains nothing
 class Tree(NamedTuple):
     """A spanning tree, and the scratch space for drawing one."""
 
-    edges: Array  # the merged's edges that make the tree
+    edges: Array  # the merged pair's edges that make the tree
     order: Array  # nodes, each before its parent
     links: Array  # by node; after `peel`, the low 32 bits are its parent
     below: Array  # by node: the population of its subtree

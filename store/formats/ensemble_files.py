@@ -83,7 +83,7 @@ def _jsonl(path: Path, units: int) -> Iterator[Array]:
 
 
 def _pcompress(path: Path, units: int) -> Iterator[Array]:
-    plan, rest, district = np.full(units, -1, np.int32), b"", 0
+    plan, rest, district = np.full(units, -1, np.int32), b"", -1
     batch = np.empty((max(1, BATCH_CELLS // units), units), np.int32)
     with lzma.open(path) as file:
         while chunk := file.read(CHUNK_BYTES):
@@ -98,7 +98,7 @@ def _pcompress(path: Path, units: int) -> Iterator[Array]:
                     raise _wrong_length(path, np.count_nonzero(batch[0] >= 0), units)
                 rest = rest[used:]
                 yield batch[:count].copy()
-    if rest or district:
+    if rest or district >= 0:
         raise InputError(f"{path.name} ends in the middle of a plan.")
 
 
@@ -106,7 +106,8 @@ def _pcompress(path: Path, units: int) -> Iterator[Array]:
 def _decode(data: Array, district: int, plan: Array, batch: Array) -> tuple[int, int, int]:
     """Decode pcompress words into `batch`.
 
-    Returns the bytes used (-1 for a unit out of range), the plans made, and the current district.
+    Returns the bytes used (-1 for a unit out of range), the plans made, and the current district,
+    which is -1 between plans.
     """
     at, count = 0, 0
     while at + 2 <= len(data) and count < len(batch):
@@ -114,13 +115,13 @@ def _decode(data: Array, district: int, plan: Array, batch: Array) -> tuple[int,
         if word == END_OF_PLAN:
             for unit in range(len(plan)):
                 batch[count, unit] = plan[unit]
-            count, district = count + 1, 0
+            count, district = count + 1, -1
         elif word == LATER_DISTRICT:
             if at + 3 > len(data):
                 break
-            district, at = district + data[at + 2], at + 1
+            district, at = max(district, 0) + data[at + 2], at + 1
         elif word < len(plan):
-            plan[word] = district
+            plan[word] = district = max(district, 0)
         else:
             return -1, count, district
         at += 2
