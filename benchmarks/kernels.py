@@ -33,10 +33,10 @@ def _tree_seconds(sampler: EnsembleSetup) -> float:
     spec = sampler.spec
     at, times = spec.start(0), []
     for _ in range(3):
-        stretch = []
-        cost = call_cost(lambda at=at, out=stretch: out.append(spec.advance(0, at, 10**9, 20_000)))
-        at = stretch[0].checkpoint
-        times.append(cost.cpu / stretch[0].trees)
+        drawn = []
+        cost = call_cost(lambda at=at, out=drawn: out.append(spec.advance(0, at, 10**9, 20_000)))
+        at = drawn[0].checkpoint
+        times.append(cost.cpu / drawn[0].trees)
     return min(times)
 
 

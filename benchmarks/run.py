@@ -9,6 +9,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import expressions
 import features
 import kernels
 import sampling
@@ -30,6 +31,8 @@ def main() -> None:
         "trees": kernels.trees,
         "starts": kernels.starts,
         "scores": kernels.scores,
+        "expressions": expressions.costs,
+        "searches": expressions.searches,
         "polygons": polygons,
         "latency": features.latency,
         "features": features.features,

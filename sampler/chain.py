@@ -28,7 +28,7 @@ PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
 # Annealing begins at this share of the usual fall in merit over so many trial steps for each
 # district, and ends so many times cooler.
-WARMTH, TRIAL_STEPS, COOLING = 0.3, 20, 100
+WARMTH, TRIAL_STEPS, COOLING = 0.5, 20, 50
 # Among the saved arrays of a search.
 BEST_ASSIGNMENT, BEST_OUTPUTS, FIRST_TEMPERATURE = "best plan", "best outputs", "first temperature"
 

@@ -1,19 +1,28 @@
+import numpy as np
 import pytest
-from helpers import fingerprint, run
+from helpers import fingerprint, grid, run
 from mlflow import MlflowClient
 
 import manymaps
-from manymaps import InputError, RunError
+from manymaps import DualGraph, InputError, RunError
+from manymaps.geography.state import State
 from manymaps.orchestration import search_run
+from manymaps.sampler.core.changes import one_plan
+from manymaps.scoring.expressions.nearness import credit
+from manymaps.scoring.expressions.scope import Scope
+from manymaps.scoring.expressions.tree import Level
+from manymaps.scoring.plan_values import PlanValues
 
 GOLD_SEATS = {"score": "seats", "election": "E", "party": "gold"}
 OVER = {"score": "districts_over", "tally": "minority", "of": "population", "over": 0.2}
+OWN = "count_if(minority / population > 0.2) + min(polsby_popper)"
 # Each goal's value by the SQL definitions, for sampled plans and with `named_` for the best.
 AS_SQL = {
     "cut_edges": "SELECT cut_edges FROM {}plans",
     "polsby_popper": "SELECT polsby_popper FROM {}plans",
     "seats": "SELECT 16 - seats - ties FROM {}outcomes",
     "districts_over": "SELECT count(*) FILTER (minority / population > 0.2) FROM {}districts GROUP BY {}",
+    OWN: f"SELECT {OWN} FROM {{}}districts GROUP BY {{}}",
 }
 
 
@@ -33,6 +42,8 @@ def searching(study):
         ("maximize", GOLD_SEATS, "short-bursts"),
         ("minimize", GOLD_SEATS, "short-bursts"),
         ("maximize", OVER, "short-bursts"),
+        ("minimize", "cut_edges", "annealing"),
+        ("maximize", OWN, "annealing"),
     ],
 )
 def test_a_search_beats_a_neutral_chain_and_measures_as_sql_does(
@@ -66,6 +77,59 @@ def test_a_best_plan_starts_an_ensemble_and_is_the_same_however_it_ran(
     searching["searches"]["best"]["steps"] += 1
     with pytest.raises(InputError, match=r'search "best" has stored plans.*steps = 1500'):
         run(searching, tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("goal", "rising", "expected"),
+    [
+        ("count_if(a / b > 0.5)", True, 0.8),
+        ("count_if(a / b > 0.5)", False, 0.5 / 0.7),
+        ("sum((a / b >= 0.5)::INT)", True, 0.8),
+        ("count(*) FILTER (a / b > 0.5 AND b > 20)", True, 0.5),
+        ("count_if(NOT a < 5)", True, 0.8),
+        ("districts - count_if(a > 5)", True, 5 / 7),
+        ("least(count_if(a > 5), 1)", True, 0),
+        ("E.seats", True, 4 / 6),
+    ],
+)
+def test_a_count_gives_credit_for_the_next_nearest_district(goal, rising, expected):
+    graph = grid(1, 3)
+    for node, a in enumerate([7, 4, 1]):
+        graph.nodes[node].update(a=a, b=10, c=10 - a)
+    state = State(DualGraph.from_networkx(graph, tallies=[*"abc"]), {"E": {"a": "a", "c": "c"}}, {})
+    near = credit(Scope(state).parse(goal, Level.PLAN, "it").expression, rising)
+    assert PlanValues(state, [near]).of(one_plan(np.arange(3)))[1].item() == pytest.approx(expected)
+
+
+def test_credit_finds_more_districts_than_the_count_alone(searching, tmp_path):
+    del searching["ensembles"]
+    count = "count_if(minority / population > 0.5)"
+    common = searching["searches"]["best"] | {"districts": 40, "steps": 3000, "chains": 1}
+    searching["searches"] = {
+        f"{name}{seed}": common | {"maximize": goal, "seed": seed}
+        for name, goal in (("credit", count), ("blind", f"abs({count})"))
+        for seed in range(8)
+    }
+    best = run(searching, tmp_path).sql(
+        "SELECT sum(best) FROM searches GROUP BY search[1] ORDER BY search[1]"
+    )
+    assert best.iloc[1, 0] >= best.iloc[0, 0] + 3
+
+
+@pytest.mark.parametrize("strategy", ["short-bursts", "tilted", "annealing"])
+def test_a_second_goal_keeps_the_first_however_the_search_ran(searching, tmp_path, strategy):
+    del searching["ensembles"]
+    search = searching["searches"]["best"]
+    search |= {"maximize": "least(count_if(minority / population > 0.25), 5)", "strategy": strategy}
+    query = "SELECT best, cut_edges FROM searches, named_plans"
+    alone = run(searching, tmp_path / "alone").sql(query).iloc[0]
+    search["then_minimize"] = "cut_edges"
+    results = run(searching, tmp_path / "both")
+    both = results.sql(query).iloc[0]
+    assert both["best"] == alone["best"] == 5 and both["cut_edges"] < 0.95 * alone["cut_edges"]
+    assert len(results.sql("FROM named_districts WHERE minority / population > 0.25")) >= 5
+    again = run(searching, tmp_path / "again", segment_steps=107)
+    assert fingerprint(again, "named_assignments") == fingerprint(results, "named_assignments")
 
 
 def test_faults_come_before_the_search(searching, tmp_path):
