@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from manymaps.analysis.reader import ResultsReader
 from manymaps.errors import InputError, suggestion
+from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.engine import connect, identifier
 from manymaps.scoring.views import Views
 from manymaps.store.scan import KEYS, Array, shard_plans
@@ -82,6 +83,7 @@ class Draws:
         steps: How many plans each of those chains has.
         plans: How many plans they have in all.
         independent: Whether the plans were imported as independent draws.
+        around: The name of a plan, if the plans are branches around it and not a sample.
     """
 
     def __init__(self, results: ResultsReader, ensemble: str) -> None:
@@ -97,6 +99,7 @@ class Draws:
         self.plans = sum(self.steps)
         # Only imported ensembles have this key.
         self.independent = bool(getattr(self.settings, "independent", False))
+        self.around = plan_around(self.settings)
 
     @cached_property
     def method(self) -> "type[Method[Any]] | None":

@@ -72,6 +72,14 @@ class ReferencePlan(NamedTuple):
         """Return the plan's district shares, from the lowest to the highest."""
         return draws.rank(self.tables["districts"], share)[0]
 
+    def values(self, draws: Draws, scores: Sequence[Score]) -> dict[Score, float]:
+        """Return the plan's value of each score, which may be a rank of a share."""
+        ranked = {share: self.ranked(draws, share) for share in {s.share for s in scores if s.rank}}
+        return {
+            score: float(ranked[score.share][score.rank - 1]) if score.rank else self.value(score)
+            for score in scores
+        }
+
     def value(self, score: Score) -> float:
         """Return the plan's value of a score, or NaN if it has none."""
         table = self.tables.get("plans" if score.election is None else "outcomes")

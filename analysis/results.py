@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from arviz import InferenceData
     from geopandas import GeoDataFrame
 
+    from manymaps.analysis.diagnostics.agreement import Agreement
     from manymaps.analysis.diagnostics.convergence import Diagnosis, Verdict
     from manymaps.analysis.reference_plans import Plans, PlanSource
 
@@ -133,6 +134,26 @@ class Results(ResultsReader):
         every_draws = [Draws(self, name) for name in self.names(ensemble)]
         return list(map(diagnose, every_draws, shares_of(every_draws, shares)))
 
+    def agreements(
+        self, ensemble: str | None = None, shares: Sequence[str] = ()
+    ) -> "list[Agreement]":
+        """Say whether ensembles that have one target agree on the mean of every score.
+
+        Args:
+            ensemble: Keeps only the pairs that include this ensemble.
+            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
+                besides each election's share of the vote.
+
+        Returns:
+            An `Agreement` for each such pair, which prints as a sentence. It has their names, as
+                `first` and `second`, and `agree`, which is None unless both have converged. Its
+                `scores` has a row for each score, with `first_mean`, `second_mean`, the `error` of
+                their difference, and that difference in errors, `z`.
+        """
+        from manymaps.analysis.diagnostics.agreement import agreements
+
+        return agreements(self, self.names(ensemble), shares)
+
     def verdict(self, ensemble: str) -> "Verdict":
         """Say whether an ensemble has converged, at a small part of the cost of `diagnose`.
 
@@ -142,13 +163,18 @@ class Results(ResultsReader):
         Returns:
             A `Verdict`, which prints as a sentence. It has `converged`, the `reason`, and
                 `more_steps`: about how many more each chain needs, or None if more would not help.
+                `converged` is None for an ensemble around a plan.
         """
         from manymaps.analysis.diagnostics.convergence import verdict
 
         return verdict(self, ensemble)
 
     def compare(
-        self, plan: "PlanSource", ensemble: str | None = None, state: str | None = None
+        self,
+        plan: "PlanSource",
+        ensemble: str | None = None,
+        state: str | None = None,
+        shares: Sequence[str] = (),
     ) -> pd.DataFrame:
         """Find where a plan stands among the sampled plans, score by score.
 
@@ -160,16 +186,20 @@ class Results(ResultsReader):
             ensemble: The name of one ensemble. By default, all those of the plan's state.
             state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
                 fit several states.
+            shares: For an ensemble around a plan, ratios of two tallies, such as `"black/vap"`, by
+                which to rank the districts, besides each election's share of the vote.
 
         Returns:
             A row for each ensemble and score. It has the plan's `value`, the shares of sampled
                 plans that are `below`, `equal` and `above`, their Monte Carlo errors, the
                 ensemble's `median` and central 95% range (`low`, `high`), and the `finding` as a
-                sentence.
+                sentence. An ensemble that is `around` this very plan also fills `p_value`, which is
+                exact and two-sided, and the one-sided `p_low` and `p_high`. It has further rows
+                for each `rank` of each share.
         """
         from manymaps.analysis.comparison.by_score import compare, table
 
-        comparisons = compare(self, plan, ensemble, state)
+        comparisons = compare(self, plan, ensemble, state, shares)
         for note in dict.fromkeys(note for each in comparisons for note in each.notes):
             log.warning("%s", note)
         return table(comparisons)

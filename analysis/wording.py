@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 
 import numpy as np
 
@@ -61,6 +62,11 @@ def rhat(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{np.ceil(value * 1000) / 1000:.3f}"
 
 
+def p_value(value: float) -> str:
+    """Format a p-value to two significant figures, rounded up so that it never overstates."""
+    return f"{Context(2, ROUND_CEILING).create_decimal(f'{value:.12g}').normalize():f}"
+
+
 def percent(share: float | None) -> str:
     """Format a share as a percentage. Only 0 reads as 0%, and only 1 as 100%."""
     if share is None or math.isnan(share):
@@ -76,7 +82,13 @@ def share_with_error(share: float, error: float) -> str:
     return percent(share) if math.isnan(error) else f"{percent(share)} ± {percent(error)}"
 
 
-def subsample(steps: Sequence[int], every: int) -> str:
-    """Describe the sample that takes every `every`-th plan of chains with so many steps."""
-    plans = counted(sum(each // every for each in steps), "plan")
+def subsample(steps: Sequence[int], every: int, around: str | None = None) -> str:
+    """Describe the sample that takes every `every`-th plan of chains with so many steps.
+
+    `around` is the name of a plan, if they are branches around it.
+    """
+    count = sum(each // every for each in steps)
+    plans = counted(count, "plan")
+    if around:
+        plans = f'{counted(count, "branch", "branches")} around "{around}"'
     return plans if every == 1 else f"an even subsample of {plans} (1 in {every:,})"

@@ -4,6 +4,7 @@ from manymaps.analysis.diagnostics.convergence import RULE, Verdict
 from manymaps.analysis.diagnostics.origins import unfinished
 from manymaps.analysis.results import Results
 from manymaps.orchestration.tracking.dashboard import metric_name, summarise
+from manymaps.sampler.target.around import plan_around
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import Assessment, EnsembleRecord, Ledger, read_ledger
 
@@ -33,7 +34,8 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
         ending = f" It stopped at {steps:,} steps per chain, {why}."
 
     metrics, images = summarise(results, record)
-    metrics |= {"converged": verdict.converged, "more_steps": verdict.more_steps or 0}
+    if verdict.converged is not None:
+        metrics |= {"converged": verdict.converged, "more_steps": verdict.more_steps or 0}
     for reason, proposals in read_ledger(out, record).rejections().items():
         metrics[f"rejections.{metric_name(reason)}"] = proposals
     for file, data in images.items():
@@ -52,6 +54,11 @@ def assess_unfinished(record: EnsembleRecord, ledger: Ledger) -> Assessment | No
     """Return the assessment of an ensemble with a failed or missing chain, or else None."""
     if (reason := unfinished(record, ledger)) is None:
         return None
+    if plan_around(record.settings):
+        verdict = str(Verdict(record.name, None, None, f"gives no p-values: {reason}"))
+        return Assessment(
+            stamp=digest(reason), converged=None, verdict=verdict, metrics={}, figures=[], rule=RULE
+        )
     return Assessment(
         stamp=digest(reason),
         converged=False,

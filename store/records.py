@@ -127,7 +127,7 @@ class Assessment(BaseModel):
     """An ensemble's verdict on convergence, with its metrics, from when its chains last ended."""
 
     stamp: str  # of all that it depends on
-    converged: bool
+    converged: bool | None  # None for an ensemble around a plan
     verdict: str
     metrics: dict[str, float]
     figures: list[str]  # files in the ensemble's folder

@@ -28,6 +28,7 @@ BOUNDS = {
     "min_polsby_popper": "polsby_popper >= {}",
     "min_district_polsby_popper": "min(polsby_popper) >= {}",
 }
+HAS_ENERGY = "the energy is not NULL"  # the name of the rule that an energy implies
 
 
 class Rule(NamedTuple):
@@ -102,7 +103,7 @@ class Requirements:
         for text in dict.fromkeys(given.require):
             yield text, partial(parse, text, what="a rule in `require`")
         if self.settings.energy is not None:
-            yield "the energy is not NULL", self._has_energy
+            yield HAS_ENERGY, self._has_energy
 
     @cached_property
     def energy(self) -> Formula | None:

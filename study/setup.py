@@ -9,18 +9,22 @@ import numpy as np
 import pandas as pd
 
 from manymaps.errors import InputError
-from manymaps.geography.plans import pieces_fault
+from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.geography.state import State
 from manymaps.jit import Array
+from manymaps.sampler.branches import Around
 from manymaps.sampler.chain import ChainSpec
 from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.graph import Bounds, Graph, fixed_point, population_bounds
+from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.methods import METHODS
 from manymaps.sampler.problem import Problem
 from manymaps.sampler.settings import EnsembleSettings
+from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.plan_values import PlanValues
 from manymaps.scoring.weights import edge_weights
+from manymaps.study.around import refuse_impossible_plan
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.house import House, house_map, senate_size
 from manymaps.study.programs import compile_rules
@@ -119,9 +123,13 @@ class EnsembleSetup:
     def spec(self) -> ChainSpec:
         """All that a worker needs to draw the chains."""
         ensemble, settings = self.ensemble, self.ensemble.settings
+        method = METHODS[settings.method](settings, self.problem)
+        identity = settings.seed, ensemble.kind, *ensemble.identity
+        if around := plan_around(settings):
+            method = Around(method, self._named_start(around), stream_key(*identity, "hub"))
         return ChainSpec(
-            METHODS[settings.method](settings, self.problem),
-            (settings.seed, ensemble.kind, *ensemble.identity),
+            method,
+            identity,
             [None if name == "random" else self._named_start(name) for name in settings.start],
         )
 
@@ -138,6 +146,9 @@ class EnsembleSetup:
     def check(self, draw_a_start: bool) -> None:
         """Raise an `InputError` if the chains could not start. One random start may be tried."""
         settings = self.ensemble.settings
+        if around := plan_around(settings):
+            with _refusing(f'{self.ensemble} cannot be drawn around plan "{around}"'):
+                self._check_centre(self.state.plans[around])
         if settings.tolerance is not None:
             self._check_populations()
         for name in settings.named_starts():
@@ -150,6 +161,11 @@ class EnsembleSetup:
         for name in settings.named_starts():
             with _refusing(f'plan "{name}" cannot start {self.ensemble}'):
                 self._check_moves(self._named_start(name))
+
+    def _check_centre(self, plan: NamedPlan) -> None:
+        refuse_impossible_plan(plan, self.requirements, self.units.population, self.bounds)
+        if fault := self.spec.method.start_fault(plan.assignment):
+            raise InputError(fault[0], "Take that column out of `hierarchy`.")
 
     def _check_populations(self) -> None:
         settings, graph = self.ensemble.settings, self.state.graph

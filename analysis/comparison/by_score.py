@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from manymaps.analysis.comparison import p_values
 from manymaps.analysis.comparison.breaches import Breach, breaches
 from manymaps.analysis.diagnostics import mixing
-from manymaps.analysis.diagnostics.convergence import Row, Verdict, measure, screen
-from manymaps.analysis.draws import Draws, Score, Series
+from manymaps.analysis.diagnostics.convergence import Row, Verdict, measure, screen, spread
+from manymaps.analysis.draws import Draws, Score, Series, shares_of
 from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.reference_plans import PlanSource, ReferencePlan, find_plans
 from manymaps.analysis.wording import number, percent, size, title
@@ -21,6 +22,7 @@ COLUMNS = [
     *("ensemble", "score", "election", "value", "below", "equal", "above", "mcse"),
     *("median", "low", "high", "plans", "ess", "finding", "contiguous", "converged", "verdict"),
     *("mcse_below", "mcse_equal", "mcse_above", "broken_rules", "forced"),
+    *("rank", "around", *p_values.P_VALUES),
 ]
 
 
@@ -35,12 +37,20 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    results: ResultsReader, plan: PlanSource, ensemble: str | None = None, state: str | None = None
+    results: ResultsReader,
+    plan: PlanSource,
+    ensemble: str | None = None,
+    state: str | None = None,
+    shares: Sequence[str] = (),
 ) -> list[Comparison]:
     """Compare a plan with each ensemble of its state, and refuse a plan that matches none."""
     ensembles = [Draws(results, name) for name in results.names(ensemble, state)]
     references = find_plans(results, plan, ensembles[0].settings.state if ensemble else state)
-    found = [each for draws in ensembles for each in compare_with(draws, references)]
+    found = [
+        each
+        for draws, own_shares in zip(ensembles, shares_of(ensembles, shares), strict=True)
+        for each in compare_with(draws, references, shares=own_shares)
+    ]
     if not any(each.rows for each in found):
         raise InputError(
             f'no ensemble can be compared with plan "{references[0].name}".',
@@ -55,19 +65,35 @@ def compare_with(
     references: Sequence[ReferencePlan],
     verdict: Verdict | None = None,
     measured: Sequence[Row] = (),
+    shares: Sequence[str] = (),
 ) -> list[Comparison]:
     """Compare one ensemble with each of the plans that are of its state.
 
-    Passing a diagnosis's `verdict` and rows, as `measured`, saves computing them again.
+    Passing a diagnosis's `verdict` and rows, as `measured`, saves computing them again. An
+    ensemble around a plan also has a row for each rank of each election and of the `shares`.
     """
     references = [each for each in references if each.state == draws.settings.state]
     fitting = {i: each for i, each in enumerate(references) if each.fits(draws) and draws.plans}
     known = {Score(row["score"], row["election"], row["rank"]): row for row in measured}
-    scores, standings = draws.scores(), {}
+    standings: dict[tuple[int, Score], Row] = {}
+    scores, untested = draws.scores(), {}
+    if draws.around:
+        scores += draws.ranks(shares)
+        untested = {i: p_values.why_no_p_values(draws, each) for i, each in fitting.items()}
+    values = {i: each.values(draws, scores) for i, each in fitting.items()}
     for series in draws.series(scores if fitting else []):
-        summary = known.get(series.score) or measure(series, draws.independent)
-        for i, reference in fitting.items():
-            standings[i, series.score] = _standing(series, summary, reference.value(series.score))
+        summary = known.get(series.score) or (
+            spread(series) if draws.around else measure(series, draws.independent)
+        )
+        for i in fitting:
+            if math.isnan(value := values[i][series.score]):
+                standings[i, series.score] = {}
+                continue
+            standings[i, series.score] = row = _standing(series, summary, value)
+            if not draws.around:
+                row |= _errors(series, summary, value)
+            elif not untested[i]:
+                row |= p_values.p_values(series.defined(), value)
 
     comparisons = []
     for i, reference in enumerate(references):
@@ -78,20 +104,23 @@ def compare_with(
             continue
         verdict = verdict or screen(draws).verdict
         shared = {"ensemble": draws.name, "contiguous": not reference.faults}
-        shared |= {"converged": verdict.converged, "verdict": str(verdict)}
+        shared |= {"converged": verdict.converged, "verdict": str(verdict), "around": draws.around}
         broken = breaches(draws, reference)
         scored = {score: standings[i, score] for score in scores if (i, score) in standings}
-        rows = [shared | row | _finding(row, broken) for row in scored.values() if row]
+        rows = [shared | row | _finding(shared | row, broken) for row in scored.values() if row]
         notes = _notes(draws, reference, broken) + [
             f'Plan "{reference.name}" has no {score}.' for score, row in scored.items() if not row
         ]
+        if why := untested.get(i):
+            notes.append(why)
         comparisons.append(Comparison(reference, draws.name, rows, verdict, notes))
     return comparisons
 
 
 def table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """Return the rows of the comparisons as one DataFrame."""
-    return pd.DataFrame([row for each in comparisons for row in each.rows], columns=COLUMNS)
+    frame = pd.DataFrame([row for each in comparisons for row in each.rows], columns=COLUMNS)
+    return frame.astype({"rank": "Int32", "converged": "boolean"})
 
 
 def beyond_all(row: Row) -> bool:
@@ -100,20 +129,22 @@ def beyond_all(row: Row) -> bool:
 
 
 def _standing(series: Series, summary: Row, value: float) -> Row:
-    """Find the shares of sampled plans below, at and above a value, each with its error."""
-    if math.isnan(value):
-        return {}
-    sides, side = np.sign(series.defined() - value), np.sign(series.matrix() - value)
+    """Find the shares of sampled plans below, at and above a value."""
+    sides = np.sign(series.defined() - value)
     shares = {name: np.count_nonzero(sides == sign) / len(sides) for name, sign in SIDES.items()}
+    kept = {key: summary[key] for key in (*Score._fields, "median", "low", "high", "plans")}
+    return kept | {"value": value} | shares
+
+
+def _errors(series: Series, summary: Row, value: float) -> Row:
+    """Estimate the errors of those shares, as shares of the distribution that the chains follow."""
+    side = np.sign(series.matrix() - value)
     # A share that no plan fell in has no error: none can be estimated, and 0 would claim certainty.
     errors = {
         f"mcse_{name}": mixing.share_error(np.where(np.isnan(side), np.nan, side == sign))
         for name, sign in SIDES.items()
     }
     return {
-        **{key: summary[key] for key in ("score", "election", "median", "low", "high", "plans")},
-        "value": value,
-        **shares,
         **errors,
         "mcse": np.fmax.reduce(list(errors.values())),
         "ess": min(summary["ess_bulk"], summary["ess_tail"]),
@@ -123,19 +154,22 @@ def _standing(series: Series, summary: Row, value: float) -> Row:
 def _finding(row: Row, broken: list[Breach]) -> Row:
     """Word a row's finding, so that it rests on no rule that the plan breaks."""
     rules = "; ".join(each.rule for each in broken)
-    score = Score(row["score"], row["election"])
+    score = Score(row["score"], row["election"], row["rank"])
     forcing = "; ".join(each.rule for each in broken if score in each.forced)
-    finding = (
-        f"{title(*score)}: {number(row['value'])}, against a median of {number(row['median'])} and"
-        f" a central 95% range of {number(row['low'])} to {number(row['high'])}. "
-    )
+    finding = f"{title(*score)}: {number(row['value'])}"
+    if not row["around"]:
+        finding += (
+            f", against a median of {number(row['median'])} and a central 95% range of"
+            f" {number(row['low'])} to {number(row['high'])}"
+        )
+    finding += ". "
     if forcing:
         finding += (
             f"The plan breaks a rule that holds the ensemble to such values ({forcing}), so"
             " nothing follows from where it stands."
         )
     else:
-        finding += _ranking(row)
+        finding += p_values.finding(row) if row["around"] else _ranking(row)
         if broken:
             finding += f" The plan breaks the ensemble's rules ({rules}), which may explain this."
     return {"finding": finding, "broken_rules": rules or None, "forced": bool(forcing)}

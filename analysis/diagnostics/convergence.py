@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from manymaps.analysis.diagnostics import mixing
+from manymaps.analysis.diagnostics import branches, mixing
 from manymaps.analysis.diagnostics.movement import Movement, movement, repeat_rate
 from manymaps.analysis.diagnostics.origins import Origins, check_origins
 from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
@@ -38,12 +38,14 @@ class Verdict:
     """The judgement of whether an ensemble has converged, which prints as a sentence."""
 
     ensemble: str
-    converged: bool
+    converged: bool | None  # None for an ensemble around a plan, which has no need to
     more_steps: int | None  # stored steps for each chain; None where more would not help
     reason: str
     agrees: bool = False  # every score is within the limits, though perhaps from one start
 
     def __str__(self) -> str:
+        if self.converged is None:
+            return f'Ensemble "{self.ensemble}" {self.reason}.'
         state = "has converged" if self.converged else "has not converged"
         more = (
             f" It needs about {self.more_steps:,} more steps per chain." if self.more_steps else ""
@@ -91,7 +93,12 @@ _SCREENINGS: WeakKeyDictionary[ResultsReader, dict[str, tuple[object, Screening]
 
 def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
     """Diagnose an ensemble on every step. The ranked shares of long chains are subsampled."""
-    scores, chains = draws.scores() + draws.ranks(shares), movement(draws)
+    scores = draws.scores() + draws.ranks(shares)
+    if draws.around:
+        spreads = {each.score: spread(each) for each in draws.series(scores)}
+        described = [{"ensemble": draws.name} | spreads[each] for each in scores if each in spreads]
+        return Diagnosis(described, _verdict_on_branches(draws), [])
+    chains = movement(draws)
     frozen = [each.chain for each in chains if not each.changes]
     shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
     found = {
@@ -133,6 +140,8 @@ def screen(draws: Draws) -> Screening:
 def _screen(draws: Draws) -> Screening:
     steps = max(SCREEN_STEPS, SCREEN_PLANS // max(1, len(draws.steps)))
     every = max(1, math.ceil(min(draws.steps, default=0) / steps))
+    if draws.around:
+        return Screening({}, _verdict_on_branches(draws), every, {})
     rows, shown, moved = {}, {}, np.zeros(len(draws.chains), bool)
     for series in draws.series(draws.scores() + draws.ranks(), every):
         rows[series.score] = measure(series, draws.independent)
@@ -165,11 +174,16 @@ def _measure_doubtful(draws: Draws, rows: dict[Score, Row]) -> None:
 
 def measure(series: Series, independent: bool) -> Row:
     """Return a score's R-hat, effective sample sizes, mean, error, spread and quantiles."""
+    return spread(series) | _mixing(series, independent) | {"mcse": mixing.mcse(series.matrix())}
+
+
+def spread(series: Series) -> Row:
+    """Return a score's mean, spread and quantiles, and how many plans they are from."""
     values = series.defined()
     return {
         **series.score._asdict(),
-        **_mixing(series, independent),
-        "mcse": mixing.mcse(series.matrix()),
+        "plans": len(values),
+        "every": series.every,
         "mean": values.mean(),
         "sd": values.std(),
         **dict(zip(QUANTILES, quantiles(values), strict=True)),
@@ -218,6 +232,10 @@ def _score_converged(row: Row, origin: Origins, frozen: list[int]) -> bool | Non
     if not row["varies"]:
         return None
     return bool(shortfall(row) <= 1 and not origin.fault and not origin.one_start)
+
+
+def _verdict_on_branches(draws: Draws) -> Verdict:
+    return Verdict(draws.name, None, None, branches.describe(draws))
 
 
 def _judge(draws: Draws, rows: dict[Score, Row], origin: Origins, frozen: list[int]) -> Verdict:

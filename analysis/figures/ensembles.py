@@ -52,7 +52,7 @@ def ranked_shares(results: ResultsReader, ensemble: str, share: str, plans: Plan
     ]
     charts.mark_ranks(axes, marks)
     charts.half_line(axes)
-    heading = f"{ensemble}: {subsample(draws.steps, every)}"
+    heading = f"{ensemble}: {subsample(draws.steps, every, draws.around)}"
     charts.label(axes, heading, charts.RANK, draws.share_title(share))
     charts.legend(figure)
     return figure
@@ -80,7 +80,7 @@ def seat_histogram(
     found = find_plans(results, plans, draws.settings.state)
     fitting = [plan for plan in found if plan.fits(draws)]
     charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
-    heading = f"{ensemble}: {subsample(draws.steps, 1)}"
+    heading = f"{ensemble}: {subsample(draws.steps, 1, draws.around)}"
     charts.label(axes, heading, draws.seats_title(election), "Share of plans")
     charts.legend(figure)
     return figure
@@ -110,7 +110,7 @@ def score_densities(
     wanted = _scores(scores or usual)
     curves: dict[Score, list[tuple[Array, int, str]]] = {score: [] for score in wanted}
     for position, draws in enumerate(every_draws):
-        name = f"{draws.name}: {subsample(draws.steps, draws.subsample_every)}"
+        name = f"{draws.name}: {subsample(draws.steps, draws.subsample_every, draws.around)}"
         for series in draws.series(wanted, draws.subsample_every):
             curves[series.score].append((series.defined(), position, name))
     curves = {score: found for score, found in curves.items() if found}
@@ -196,7 +196,7 @@ def settling(results: ResultsReader, ensemble: str, share: str) -> Figure:
             color=colour,
             gid=f"first {part}%",
         )
-    heading = f"{ensemble}: {subsample(draws.steps, every)}"
+    heading = f"{ensemble}: {subsample(draws.steps, every, draws.around)}"
     if count > SETTLING_RANKS:
         heading += f", at the {SETTLING_RANKS} ranks nearest to 50%"
     charts.label(axes, heading, charts.RANK, draws.share_title(share))

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from manymaps.analysis import figures, wording
 from manymaps.analysis.comparison.by_score import Comparison, beyond_all, compare_with
 from manymaps.analysis.diagnostics import convergence
+from manymaps.analysis.diagnostics.agreement import agreements
 from manymaps.analysis.diagnostics.convergence import Diagnosis, Row
 from manymaps.analysis.draws import Draws, shares_of
 from manymaps.analysis.figures import charts
@@ -80,6 +81,12 @@ def render(
         states=states,
         references=references,
         sections=sections,
+        agreements=agreements(
+            results,
+            [draws.name for draws in ensembles],
+            shares,
+            [section.diagnosis.verdict for section in sections],
+        ),
         maps=maps,
         command=shlex.join(["manymaps", "report", "out", *map("=".join, options)]),
         densities=_densities(results, ensembles, references),
@@ -89,9 +96,8 @@ def render(
 def _section(draws: Draws, references: list[ReferencePlan], shares: list[str]) -> Section:
     results, name, elections = draws.results, draws.name, draws.ledger.elections
     diagnosis = convergence.diagnose(draws, shares)
-    section = Section(
-        draws, diagnosis, compare_with(draws, references, diagnosis.verdict, diagnosis.rows), [], []
-    )
+    comparisons = compare_with(draws, references, diagnosis.verdict, diagnosis.rows, shares)
+    section = Section(draws, diagnosis, comparisons, [], [])
     if not draws.plans:
         return section
     for share in dict.fromkeys([*elections, *shares]):
@@ -108,6 +114,8 @@ def _section(draws: Draws, references: list[ReferencePlan], shares: list[str]) -
     if draws.state.projection:
         caption = f'Plans from ensemble "{name}": the last of each chain shown.'
         section.outcomes.append(_captioned(figures.sampled_maps(results, name), caption))
+    if draws.around:
+        return section
 
     caption = (
         "Chains that mix well cover the same range, and their autocorrelation soon falls to 0."
@@ -179,6 +187,7 @@ def _template() -> jinja2.Template:
         "counted": counted,
         "headlines": _headlines,
         "number": wording.number,
+        "p_value": wording.p_value,
         "percent": wording.percent,
         "quoted": shlex.quote,
         "rhat": wording.rhat,

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from manymaps.analysis.comparison.by_score import compare_with
 from manymaps.analysis.diagnostics.convergence import Screening, screen
 from manymaps.analysis.draws import QUANTILES, RANKED_SHARE, Draws, Score
-from manymaps.analysis.reference_plans import named_plan
+from manymaps.analysis.reference_plans import named_plan, start_plan
 from manymaps.analysis.results import Results
 from manymaps.analysis.wording import subsample, title
 from manymaps.store.backends.folder import digest
@@ -34,6 +35,8 @@ def summarise(results: Results, record: EnsembleRecord) -> Summary:
     from manymaps.analysis.figures.charts import png
 
     draws = Draws(results, record.name)
+    if draws.around:
+        return Summary(dict(_p_values(draws, draws.around)))
     screening = screen(draws)
     metrics = {
         key: float(value) for key, value in _metrics(draws, screening) if math.isfinite(value)
@@ -41,8 +44,18 @@ def summarise(results: Results, record: EnsembleRecord) -> Summary:
     return Summary(metrics, {name: png(figure, 100) for name, figure in _figures(draws, screening)})
 
 
+def _p_values(draws: Draws, plan: str) -> Iterator[tuple[str, float]]:
+    """Yield the plan's p-values. The branches' own means would pass for those of the target."""
+    if (centre := start_plan(draws, plan)) is None:
+        return
+    for row in compare_with(draws, [centre])[0].rows:
+        if "p_value" in row and row["rank"] is None:
+            prefix = "" if row["election"] is None else f"{metric_name(row['election'])}."
+            yield f"{prefix}{row['score']}.p_value", row["p_value"]
+
+
 def _metrics(draws: Draws, screening: Screening) -> Iterator[tuple[str, float]]:
-    yield "converged", screening.verdict.converged
+    yield "converged", bool(screening.verdict.converged)
     yield "more_steps", screening.verdict.more_steps or 0
     yield "subsample.every", screening.every
     yield "subsample.plans", sum(steps // screening.every for steps in draws.steps)

@@ -14,6 +14,7 @@ from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.errors import StoreError
 from manymaps.orchestration.tracking.artifact_paths import RUN_TAG, SUPERSEDED_TAG
 from manymaps.sampler.settings import MAY_CHANGE
+from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.views import flat_settings
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
@@ -72,7 +73,8 @@ class RunWriter:
         if found and found.rule != RULE:  # today's rule might not give that verdict
             found = None
         # Sent every time, since MLflow shows a metric's last value until it is given another.
-        metrics["converged"] = float(found is not None and found.converged)
+        if not plan_around(record.settings):
+            metrics["converged"] = float(bool(found and found.converged))
         tags["verdict"] = found.verdict if found else ""
         first = record.folder not in self._runs
         if found and (

@@ -26,6 +26,7 @@ from manymaps.sampler.target.acceptance import (
     confirm,
     decline,
 )
+from manymaps.sampler.target.around import AroundSettings
 from manymaps.sampler.target.cut_edges import TOTAL, add_chance, cut_edge_table, draw_cut_edge
 from manymaps.sampler.target.method import TargetChain
 from manymaps.sampler.target.settings import TargetChainSettings
@@ -41,7 +42,7 @@ from manymaps.sampler.trees.cells import (
 from manymaps.sampler.trees.nested import draw_nested, edge_above, mark_nested_sides
 
 
-class MergeSplitSettings(TargetChainSettings):
+class MergeSplitSettings(TargetChainSettings, AroundSettings):
     """The keys of `method = "merge-split"`."""
 
     trees_per_pair: int = Field(

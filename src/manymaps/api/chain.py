@@ -23,6 +23,7 @@ from manymaps.sampler.chain import Checkpoint
 from manymaps.sampler.core.changes import whole_plans
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.predicate import RETRIES, WithPredicate
+from manymaps.sampler.target.around import plan_around
 from manymaps.store.records import ChainOrigin
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.reading import StudySource, read_study
@@ -154,6 +155,11 @@ class Chain:
         self.units = pd.Index(self.graph.unit, name="unit")
         self._setup, self._number, self._predicate = setup, chain, predicate
         self._study, self._spec = prepared.study, setup.spec
+        if predicate is not None and plan_around(self.settings):
+            raise InputError(
+                "a predicate cannot go with `around`: p-values need a target that OUT can state.",
+                "Write the condition as an expression in `rules.require`.",
+            )
         if predicate is not None:
             self._spec = replace(setup.spec, method=WithPredicate(setup.spec.method, self._keeps))
 

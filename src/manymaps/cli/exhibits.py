@@ -27,22 +27,27 @@ DIAGNOSTICS += ["converged", "autocorrelation_100", "first_10_distance", "chain_
 def diagnose(
     out: Out, ensemble: Ensemble = None, share: Shares = None, format: Format = "table"
 ) -> None:
-    """Say whether the chains have converged, score by score."""
+    """Say whether the chains have converged, and whether ensembles of one target agree."""
+    from manymaps.analysis.diagnostics.agreement import agreements
     from manymaps.analysis.diagnostics.convergence import table
     from manymaps.analysis.wording import rhat, size
     from manymaps.cli.output import print_json, print_table
 
-    diagnoses = manymaps.open(out).diagnoses(ensemble, share or ())
+    results, prose = manymaps.open(out), sys.stderr if format == "json" else sys.stdout
+    diagnoses = results.diagnoses(ensemble, share or ())
     if format == "json":
         print_json(table(diagnoses))
     for each in diagnoses:
-        if format == "table" and each.rows:
+        if format == "table" and each.rows and each.verdict.converged is not None:
             rows = table([each])[DIAGNOSTICS]
             for column, rounded in {"rhat": rhat, "ess_bulk": size, "ess_tail": size}.items():
                 rows[column] = rows[column].map(rounded, na_action="ignore")
             print_table(rows, 4, "")
         lines = [*each.notes(), str(each.verdict), ""]
-        print(*lines, sep="\n", file=sys.stderr if format == "json" else sys.stdout)
+        print(*lines, sep="\n", file=prose)
+    verdicts = [each.verdict for each in diagnoses]
+    for agreement in agreements(results, results.names(ensemble), share or (), verdicts):
+        print(agreement, file=prose)
 
 
 @app.command()
@@ -53,12 +58,16 @@ def compare(
     ],
     ensemble: Ensemble = None,
     state: State = None,
+    share: Annotated[
+        list[str] | None,
+        Option(help='Also give p-values for a ratio of tallies, such as "black/vap".'),
+    ] = None,
     format: Format = "table",
 ) -> None:
     """Say where a plan stands among the ensembles, score by score."""
     from manymaps.cli.output import print_json
 
-    rows = manymaps.open(out).compare(plan, ensemble, state)
+    rows = manymaps.open(out).compare(plan, ensemble, state, share or ())
     if format == "json":
         print_json(rows)
         print(*rows["verdict"].unique(), sep="\n", file=sys.stderr)
@@ -72,6 +81,9 @@ def _print_comparison(plan: str, rows: "pd.DataFrame") -> None:
     from manymaps.cli.output import print_table
 
     for ensemble, own in rows.groupby("ensemble", sort=False):
+        if own["around"].notna().all():
+            _print_among_branches(plan, own)
+            continue
         print(f'Plan "{plan}" among the {own["plans"].max():,} plans of ensemble "{ensemble}":')
         shown = own[["score", "election", "value", "median", "low", "high"]]
         for side in SIDES:
@@ -84,6 +96,22 @@ def _print_comparison(plan: str, rows: "pd.DataFrame") -> None:
             if beyond_all(row):
                 print(row["finding"])
         print(own["verdict"].iloc[0], end="\n\n")
+
+
+def _print_among_branches(plan: str, rows: "pd.DataFrame") -> None:
+    from manymaps.analysis.comparison.by_score import SIDES
+    from manymaps.analysis.comparison.p_values import P_VALUES
+    from manymaps.analysis.wording import p_value
+    from manymaps.cli.output import print_table
+
+    first = rows.iloc[0]
+    print(f'Plan "{plan}", and how many branches of ensemble "{first["ensemble"]}" lie each way:')
+    shown = rows[["score", "election", "rank", "value"]].assign(
+        **{side: (rows[side] * rows["plans"]).round().astype(int) for side in SIDES},
+        **{name: rows[name].map(p_value, na_action="ignore") for name in P_VALUES},
+    )
+    print_table(shown, 4, "")
+    print(first["verdict"], end="\n\n")
 
 
 @app.command()
