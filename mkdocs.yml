@@ -41,6 +41,7 @@ nav:
       - scores.md
       - convergence.md
       - exhibits.md
+      - p-values.md
       - python.md
   - Large runs:
       - cluster.md
