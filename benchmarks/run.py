@@ -13,6 +13,7 @@ import expressions
 import features
 import kernels
 import sampling
+import targets
 from peers import Frcw
 from timing import DATA
 
@@ -28,6 +29,7 @@ def main() -> None:
     sections = {
         "recom": lambda: sampling.recom(frcw),
         "methods": lambda: sampling.methods(frcw),
+        "targets": targets.targets,
         "trees": kernels.trees,
         "starts": kernels.starts,
         "scores": kernels.scores,

@@ -36,8 +36,12 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
     metrics, images = summarise(results, record)
     if verdict.converged is not None:
         metrics |= {"converged": verdict.converged, "more_steps": verdict.more_steps or 0}
-    for reason, proposals in read_ledger(out, record).rejections().items():
+    ledger = read_ledger(out, record)
+    for reason, proposals in ledger.rejections().items():
         metrics[f"rejections.{metric_name(reason)}"] = proposals
+    if rates := ledger.swap_rates():
+        metrics |= {f"swap_rate.{rung}": rate for rung, rate in enumerate(rates)}
+        metrics["round_trips"] = ledger.round_trips()
     for file, data in images.items():
         (out / record.folder).write(f"figures/{file}", data)
     return Assessment(

@@ -14,6 +14,7 @@ from manymaps.errors import StoreError
 from manymaps.jit import Array
 from manymaps.sampler.chain import ChainSpec, Checkpoint, Drawn
 from manymaps.sampler.core.changes import Changes
+from manymaps.sampler.target.tempering import ladder_counts
 from manymaps.scoring.scorer import Scorer
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
@@ -100,6 +101,7 @@ def _write_plans(folder: Folder, chain: int, drawn: Drawn) -> Shard:
         trees=drawn.trees,
         rejections=drawn.rejections,
         cpu_seconds=0,
+        ladder=ladder_counts(end.saved),
     )
 
 

@@ -5,14 +5,17 @@ import numpy as np
 from manymaps.sampler.core.changes import Changes, one_plan
 from manymaps.sampler.core.sums import make_terms, row_sums
 from manymaps.sampler.problem import Problem
+from manymaps.sampler.settings import EnsembleSettings
+from manymaps.sampler.target.audit import level_audits
 
 
 class Audit:
     """The checks for one ensemble. A district is looked at once, however long it lasts."""
 
-    def __init__(self, problem: Problem, labels: list[str]) -> None:
+    def __init__(self, settings: EnsembleSettings, problem: Problem, labels: list[str]) -> None:
         graph, self._problem, self._labels = problem.graph, problem, labels
         self._units, self._districts = len(graph.population), problem.districts
+        self._levels = level_audits(settings, problem)
         # Two sets of units with the same total of random marks are the same set, but for 1 in 2^40.
         marks = np.random.default_rng().integers(2**40, size=self._units)
         self._all_marks = int(marks.sum())
@@ -52,6 +55,9 @@ class Audit:
         if (uncovered := ends_plan & (gained.cumsum() != self._all_marks)).any():
             step = changes.first_step[uncovered.argmax()]
             return f"at step {step:,}, a unit is in no district, or in two"
+        for column, level in self._levels.items():
+            if step := level.first_breach(changes):
+                return f'at step {step:,}, the plan does not respect "{column}" in the hierarchy'
         return None
 
     def _well_formed(self, changes: Changes, first_step: int, last_step: int) -> bool:

@@ -129,7 +129,7 @@ class ChainSpec:
         """A random plan, steered by short bursts until it keeps the rules."""
         method, problem = self.method, self.method.problem
         plan = method.random_start(stream_key(key, "start"))
-        if not method.can_search:
+        if not method.can_search and not method.steers_itself:
             method = ReCom(ReComSettings(state=method.settings.state), problem)
         rules = problem.steering.rules._replace(climb=Climb(STEERING_BURST))
         step, effort = 0, STEERING_EFFORT

@@ -1,6 +1,7 @@
 """`Method`, the class that every sampler derives from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from manymaps.jit import Array
@@ -37,6 +38,7 @@ class Method(ABC, Generic[OwnSettings]):
     caveat: ClassVar[str] = ""  # a sentence that goes with every verdict on its convergence
     can_search: ClassVar[bool] = False  # true if `advance` calls `review` after each step
     burn_in_counts_moves: bool = False  # for a chain that seldom changes its plan
+    steers_itself: bool = False  # true if ReCom's steps would spoil its random start
     keeps_numbers: ClassVar[bool] = False  # true if a redrawn district is still "the same" district
 
     def __init__(self, settings: OwnSettings, problem: Problem) -> None:
@@ -58,6 +60,9 @@ class Method(ABC, Generic[OwnSettings]):
             problem.frozen, problem.graph, problem.districts, problem.bounds, key
         )
 
-    def start_fault(self, assignment: Array) -> list[str]:
-        """Why a valid named plan cannot start this method's chain, and what to do. Usually nothing."""
+    def start_fault(self, assignment: Array, labels: Sequence[str] = ()) -> list[str]:
+        """Why a valid named plan cannot start this method's chain, and what to do. Usually nothing.
+
+        `labels` are the names of the plan's districts, if they are not 1, 2, ...
+        """
         return []

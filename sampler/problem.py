@@ -34,4 +34,5 @@ class Problem:
     tie_breaking: Rules | None  # for the second half of a search that has a second goal
     frozen: Frozen | None
     regions: dict[str, Array]  # for each column that the settings name: by unit, from 0, or -1
+    region_names: dict[str, Array]  # for each of those columns: the labels, by number
     house_names: Array  # by unit, for messages; empty unless the ensemble is nested

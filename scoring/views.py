@@ -46,6 +46,7 @@ class Views:
             "units": lambda: self._states("units", "position"),
             "edges": lambda: self._states("edges", "position_a", "position_b"),
             "rejections": self._rejections,
+            "swaps": self._swaps,
             "searches": self._searches,
             "named_plans": lambda: self._named("plans"),
             "named_districts": lambda: self._named("districts"),
@@ -113,6 +114,17 @@ class Views:
             reasons = pa.array(counts, pa.string())
             rows = {"reason": reasons, "proposals": pa.array(counts.values(), pa.int64())}
             yield {"ensemble": name}, pa.table(rows)
+
+    def _swaps(self) -> Iterator[Part]:
+        names = "chain", "rung", "offers", "swaps", "round_trips"
+        for name, ledger in self.ledgers.items():
+            rows = [
+                (chain, rung, offers, ladder["swaps"][rung], ladder["round_trips"][0])
+                for chain, ladder in ledger.ladders().items()
+                for rung, offers in enumerate(ladder["offers"])
+            ]
+            columns = np.array(rows, np.int64).reshape(-1, len(names)).T
+            yield {"ensemble": name}, pa.table(dict(zip(names, columns, strict=True)))
 
     def _searches(self) -> Iterator[Part]:
         for record in self.manifest.searches:

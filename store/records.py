@@ -116,6 +116,8 @@ class Shard(BaseModel):
     trees: int
     rejections: dict[str, int]  # of proposals, by reason
     cpu_seconds: float
+    # Of a tempered chain so far: `offers` and `swaps` by pair of rungs, and `round_trips`.
+    ladder: dict[str, list[int]] | None = None
 
     @property
     def file(self) -> str:
@@ -158,6 +160,25 @@ class Ledger(BaseModel):
         """Count the refused proposals by reason. A rebuilt ledger does not know, and gives none."""
         counts = (Counter(shard.rejections) for shard in self.shards() if not self.rebuilt)
         return dict(sum(counts, Counter()))
+
+    def ladders(self) -> dict[int, dict[str, list[int]]]:
+        """Return the latest counts of each tempered chain's ladder, by chain."""
+        return {shard.chain: shard.ladder for shard in self.shards() if shard.ladder}
+
+    def swap_rates(self) -> list[float]:
+        """Return the share of offers that each pair of rungs took, over all tempered chains."""
+        offers, swaps = (
+            [
+                sum(pair)
+                for pair in zip(*(each[name] for each in self.ladders().values()), strict=True)
+            ]
+            for name in ("offers", "swaps")
+        )
+        return [made / max(offered, 1) for made, offered in zip(swaps, offers, strict=True)]
+
+    def round_trips(self) -> int:
+        """Count the times that a plan went from the bottom of a ladder to its top, and back."""
+        return sum(each["round_trips"][0] for each in self.ladders().values())
 
     def cpu_seconds(self) -> float | None:
         """Return the CPU time that the shards took, or None if the ledger was rebuilt."""

@@ -105,6 +105,7 @@ class EnsembleSetup:
         if rules.frozen.any():
             frozen = Frozen(self._named_start(settings.named_starts()[0]), rules.frozen)
         labels = {"county": graph.county} | graph.regions
+        regions = {name: pd.factorize(labels[name]) for name in settings.regions()}
         return Problem(
             graph=self.graph.weighted(self.weights),
             weights=self.weights,
@@ -115,7 +116,8 @@ class EnsembleSetup:
             steering=steering,
             tie_breaking=tie_breaking,
             frozen=frozen,
-            regions={name: pd.factorize(labels[name])[0] for name in settings.regions()},
+            regions={name: numbers for name, (numbers, _) in regions.items()},
+            region_names={name: names for name, (_, names) in regions.items()},
             house_names=self.house.names if self.house else np.zeros(0, object),
         )
 
@@ -160,11 +162,11 @@ class EnsembleSetup:
                 spec.start(settings.start.index("random"))
         for name in settings.named_starts():
             with _refusing(f'plan "{name}" cannot start {self.ensemble}'):
-                self._check_moves(self._named_start(name))
+                self._check_moves(self._named_start(name), self.state.plans[name].labels)
 
     def _check_centre(self, plan: NamedPlan) -> None:
         refuse_impossible_plan(plan, self.requirements, self.units.population, self.bounds)
-        if fault := self.spec.method.start_fault(plan.assignment):
+        if fault := self.spec.method.start_fault(plan.assignment, plan.labels):
             raise InputError(fault[0], "Take that column out of `hierarchy`.")
 
     def _check_populations(self) -> None:
@@ -218,13 +220,13 @@ class EnsembleSetup:
                 'Use start = "random", or raise the tolerance.',
             )
 
-    def _check_moves(self, plan: Array) -> None:
+    def _check_moves(self, plan: Array, labels: list[str]) -> None:
         if broken := self.spec.broken_rules(plan):
             raise InputError(
                 f"it breaks the rule {'; '.join(broken)}.",
                 'Use start = "random", which is steered to keep the rules, or loosen the rule.',
             )
-        if fault := self.spec.method.start_fault(plan):
+        if fault := self.spec.method.start_fault(plan, labels):
             raise InputError(*fault)
 
 

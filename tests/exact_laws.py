@@ -1,12 +1,14 @@
 """Stated targets on graphs small enough to list every plan, computed the slow and obvious way."""
 
+import functools
 import itertools
 import math
+from collections import Counter
 
 import networkx as nx
 import numpy as np
-from helpers import grid
-from oracles import connected_plans
+from helpers import graph_study, grid, run, sampled_plans
+from oracles import connected_plans, follows
 
 PEOPLE = [3, 1, 2, 4, 2, 0, 3, 1, 5, 2, 1, 3]
 COUNTIES = "AABBAABBCCCC"
@@ -22,7 +24,7 @@ def small_state():
         data.update(county=COUNTIES[node], town=town, minority=PEOPLE[node] * (node % 4 < 2))
         data.update(area=1.0, boundary_node=True, boundary_perim=1.0)
     for a, b, data in graph.edges(data=True):
-        data["shared_perim"] = 1.0 + (3 * a + b) % 4
+        data["shared_perim"] = 1.0 + (a * a + 3 * b) % 5
     return graph
 
 
@@ -96,3 +98,64 @@ def exact_law(
             law[plan] = math.exp(trees - (energy(parts) if energy else 0))
     total = sum(law.values())
     return {plan: amount / total for plan, amount in law.items()}
+
+
+def minority(district):
+    return sum(PEOPLE[node] for node in district if node % 4 < 2)
+
+
+# Each case has a study's keys, and the same target for `exact_law`.
+WEIGHTS = {"weights": {"name": "w", "sql": "length"}}, {"weight": "shared_perim"}
+GAMMA = ({"gamma": 0.7},) * 2
+ENERGY = (
+    {"energy": "0.04 * sum(minority^2)"},
+    {"energy": lambda parts: 0.04 * sum(minority(part) ** 2 for part in parts)},
+)
+RULE = (
+    {"rules": {"require": ["max(minority) <= 7"]}},
+    {"rule": lambda parts: max(map(minority, parts)) <= 7},
+)
+COUNTY, TOWN = ({"hierarchy": ["county"]},) * 2, ({"hierarchy": ["county", "town"]},) * 2
+TEMPERING = {"tempering": 3}, {}
+CASES = {
+    "plain": [],
+    "weights": [WEIGHTS],
+    "gamma": [GAMMA],
+    "uniform": [({"gamma": 1},) * 2],
+    "energy": [ENERGY],
+    "rule": [RULE],
+    "county": [COUNTY],
+    "town": [TOWN],
+    "tempering": [GAMMA, ENERGY, TEMPERING],
+    "all": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN],
+    "all, tempered": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN, TEMPERING],
+}
+# Far enough apart that stored plans are as good as independent.
+METHODS = {"merge-split": {"thin": 40}, "cycle-walk": {"thin": 16, "proposals_per_pair": 6}}
+
+
+def small_study(folder, method, case, **more):
+    keys = {key: value for part, _ in CASES[case] for key, value in part.items()}
+    keys |= {"method": method, "districts": 4, "tolerance": 0.5, **METHODS[method], **more}
+    return graph_study(small_state(), folder, {"county": "county", "tallies": ["minority"]}, **keys)
+
+
+@functools.cache
+def law_of(case):
+    return exact_law(
+        small_state(), 4, 0.5, **{k: v for _, part in CASES[case] for k, v in part.items()}
+    )
+
+
+def agreement(folder, method, case, steps):
+    """The p-value that a chain's plans follow the case's law. It is 0 if one is not allowed."""
+    law = law_of(case)
+    sample = sampled_plans(run(small_study(folder, method, case, steps=steps), folder / "out"))
+    if not set(sample) <= set(law):
+        return 0.0
+    # The test needs several expected plans in each class, so the rare ones are pooled.
+    kind = {plan: plan if share * steps >= 5 else "rare" for plan, share in law.items()}
+    pooled = Counter()
+    for plan, share in law.items():
+        pooled[kind[plan]] += share
+    return follows([kind[plan] for plan in sample], pooled)

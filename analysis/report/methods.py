@@ -4,6 +4,7 @@ from pathlib import Path
 
 from manymaps.analysis.draws import Draws
 from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
+from manymaps.sampler.target.formula import target_formula
 from manymaps.scoring.views import flat_settings
 from manymaps.store.records import StateRecord
 from manymaps.study.ensembles import Ensemble
@@ -20,6 +21,21 @@ def method(draws: Draws) -> str:
             f" Among the smaller districts, {base.faults[0]} The sampled plans keep such pieces."
         )
     return words
+
+
+def target(draws: Draws) -> list[str]:
+    """Return the formula of the ensemble's distribution, and sentences on it; none if unknown."""
+    if draws.record.predicate:
+        return []
+    lines = target_formula(Ensemble.stored(draws.record).settings)
+    if rates := draws.ledger.swap_rates():
+        lines.append(
+            f"Each chain was the top of a ladder of {len(rates) + 1} rungs, on which gamma and the"
+            " energy grow from 0 in equal steps. From the bottom up, neighbouring rungs took"
+            f" {', '.join(f'{rate:.0%}' for rate in rates)} of the swaps offered. The number of"
+            f" round trips, from the bottom to the top and back, was {draws.ledger.round_trips():,}."
+        )
+    return lines
 
 
 def settings(draws: Draws) -> list[tuple[str, str, str]]:

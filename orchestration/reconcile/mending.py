@@ -20,6 +20,7 @@ from manymaps.orchestration.reconcile.states import (
     stored_state,
 )
 from manymaps.orchestration.reconcile.stored_inputs import has_inputs, stored_setup
+from manymaps.sampler.target.tempering import ladder_counts
 from manymaps.store import states as stored_states
 from manymaps.store.backends.folder import Folder
 from manymaps.store.backends.locate import folder_at
@@ -38,6 +39,7 @@ from manymaps.store.shards import (
     BASE,
     BEST_PLAN,
     WEIGHTS,
+    read_arrays,
     read_base,
     read_changes,
     write_base,
@@ -192,4 +194,5 @@ def _shard_record(folder: Folder, chain: int, first: int, last: int, moves_befor
         trees=0,
         rejections={},
         cpu_seconds=0,
+        ladder=ladder_counts(read_arrays(saved, name)) if saved.has(name) else None,
     )

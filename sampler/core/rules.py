@@ -23,8 +23,17 @@ from manymaps.sampler.core.partition import Partition, link_runs
 from manymaps.sampler.core.streams import uniform
 
 # Why a proposal failed. A count for each rule follows these.
-REASONS = ("no balanced cut", "frozen", "not adjacent", "seam", "not connected", "tilt")
-NO_CUT, FROZEN, NOT_ADJACENT, SEAM, NOT_CONNECTED, TILT, FIRST_RULE = range(7)
+REASONS = (
+    "no balanced cut",
+    "frozen",
+    "not adjacent",
+    "seam",
+    "not connected",
+    "tilt",
+    "hierarchy",
+    "not accepted",
+)
+NO_CUT, FROZEN, NOT_ADJACENT, SEAM, NOT_CONNECTED, TILT, HIERARCHY, DECLINED, FIRST_RULE = range(9)
 REJECTED, REPEATED, MOVED = range(3)
 # A plan's outputs. A search never lets the floor fall, climbs the merit, and reports the goal.
 FLOOR, MERIT, GOAL, ENERGY = range(4)

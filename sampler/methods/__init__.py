@@ -3,6 +3,7 @@
 from typing import Any
 
 from manymaps.sampler.method import Method
+from manymaps.sampler.methods.cycle_walk.method import CycleWalk
 from manymaps.sampler.methods.exact import Exact
 from manymaps.sampler.methods.merge_split import MergeSplit
 from manymaps.sampler.methods.recom import ReCom
@@ -20,5 +21,6 @@ def register(method: type[Method[Any]]) -> None:
 register(ReCom)
 register(Reversible)
 register(MergeSplit)
+register(CycleWalk)
 register(Swap)
 register(Exact)

@@ -11,42 +11,48 @@ from typing import Any
 
 from pydantic import Field
 
-from manymaps.jit import Array, i64, kernel, u32, u64
+from manymaps.jit import Array, i64, kernel, kernel_part, u32
 from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
-from manymaps.sampler.core.merged_pair import NODES, POPULATION, keep_first_number
+from manymaps.sampler.core.merged_pair import NODES, POPULATION
 from manymaps.sampler.core.partition import Partition
-from manymaps.sampler.core.rules import MOVED, NO_CUT, is_frozen
+from manymaps.sampler.core.rules import HIERARCHY, MOVED, NO_CUT, is_frozen
 from manymaps.sampler.core.streams import draw, uniform
 from manymaps.sampler.target.acceptance import (
-    HIERARCHY,
     Replica,
     Space,
     apply_split,
     confirm,
     decline,
+    is_passed_over,
+    seam_totals,
 )
 from manymaps.sampler.target.around import AroundSettings
 from manymaps.sampler.target.cut_edges import TOTAL, add_chance, cut_edge_table, draw_cut_edge
+from manymaps.sampler.target.meetings import relation
 from manymaps.sampler.target.method import TargetChain
 from manymaps.sampler.target.settings import TargetChainSettings
-from manymaps.sampler.target.target import Target
+from manymaps.sampler.target.target import Target, balanced_range
 from manymaps.sampler.trees.cells import (
     Cells,
+    best_root,
     gather,
     keep_only,
     list_seam,
-    shared_cells,
+    mark_districts,
     state_edge,
 )
-from manymaps.sampler.trees.nested import draw_nested, edge_above, mark_nested_sides
+from manymaps.sampler.trees.nested import Wanted, draw_nested, edge_above, mark_nested_sides
+
+# A hierarchy rules out most proposals at once, so a step makes several. That is still reversible.
+MOVES_WITH_HIERARCHY = 8
 
 
 class MergeSplitSettings(TargetChainSettings, AroundSettings):
     """The keys of `method = "merge-split"`."""
 
     trees_per_pair: int = Field(
-        default=30,
+        default=20,
         ge=1,
         le=100_000,
         description="After so many trees with no balanced cut, the step repeats the plan. It changes"
@@ -65,7 +71,6 @@ class MergeSplit(TargetChain[MergeSplitSettings]):
         " Metropolis-Hastings test then accepts the result or repeats the plan, so that the chain"
         " has the target below as its stationary distribution."
     )
-    inner_favour = 10.0
 
     def pair_table(self, plan: Partition) -> Array:
         return cut_edge_table(self.problem.graph, self.target.chance, plan.district)
@@ -94,39 +99,47 @@ def _run(
     budget: Budget,
     log: ChangeLog,
 ) -> bool:
+    moves = MOVES_WITH_HIERARCHY if len(target.terrain.hierarchy.region) else 1
     for _ in range(steps):
-        moved = _step(target, tries, replica, space, draw(stream, budget.step), budget)
-        budget.effort -= 20
+        moved = False
+        for move in range(moves):
+            key = draw(stream, budget.step * moves + move)
+            moved |= _move(target, tries, replica, space, key, budget)
+            budget.effort -= 20
         if not tick(budget, replica.plan, log, moved):
             return False
     return True
 
 
-@kernel
-def _step(
+@kernel_part
+def _move(
     target: Target, tries: int, replica: Replica, space: Space, key: int, budget: Budget
 ) -> bool:
-    """Take one step; return whether the plan changed."""
+    """Propose one move, and test it; return whether the plan changed."""
     plan, graph, cells = replica.plan, target.terrain.graph, space.cells
     merged, edge = cells.merged, draw_cut_edge(replica.pairs, draw(key, 0))
     a, b = u32(plan.district[graph.tail[edge]]), u32(plan.district[graph.head[edge]])
     if is_frozen(replica.ruled, a, b):
         return False
-    gather(target.terrain, plan, a, b, cells)
-    budget.effort -= merged.size[NODES]
-    for v in range(u64(merged.size[NODES])):
-        space.side[v] = plan.district[merged.unit[v]] == b
     # The edge must lie in every region that the districts share, or its tree is not nested.
-    if shared_cells(cells, space.side) != target.terrain.hierarchy.depth[edge]:
+    hierarchy = target.terrain.hierarchy
+    shared, is_linked = relation(hierarchy, replica.meetings, a, b)
+    if shared != hierarchy.depth[edge] or is_passed_over(is_linked, draw(key, 6)):
         replica.ruled.rejections[HIERARCHY] += 1
         return False
+    gather(target.terrain, plan, a, b, cells)
+    budget.effort -= merged.size[NODES]
+    least, most = balanced_range(target, merged.size[POPULATION])
+    wanted = Wanted(least, most, not is_linked)
+    mark_districts(cells, plan, b, space.side)
     seam, link = space.seam[: list_seam(cells, space.side, space.seam)], u32(0)
     for each in seam:
         link = each if state_edge(cells, each) == edge else link
 
     # The union is the same on the way back, so drawing again favours neither direction.
+    root = best_root(cells)
     for attempt in range(tries):
-        cuts, new_favour = _draw(target, space, link, draw(draw(key, 1), attempt), budget)
+        cuts, new_favour = _draw(target, space, root, wanted, draw(draw(key, 1), attempt), budget)
         if cuts:
             break
         replica.ruled.rejections[NO_CUT] += 1
@@ -134,15 +147,13 @@ def _step(
         return False
     cut = _choose(target, space, cuts, new_favour * uniform(draw(key, 2)))
     mark_nested_sides(cells, space.tree, cut, merged.side)
-    shared_cells(cells, merged.side)
     new_seam = space.new_seam[: list_seam(cells, merged.side, space.new_seam)]
-    a, b = keep_first_number(merged, plan, a, b)
-    outcome, log_ratio = apply_split(target, replica, cells, a, b)
+    outcome, a, b, log_ratio = apply_split(target, replica, cells, merged.side, a, b)
     if outcome != MOVED:
         return False
 
-    chance, loss = _totals(target, cells, seam)
-    new_chance, new_loss = _totals(target, cells, new_seam)
+    chance, loss = seam_totals(target, cells, seam)
+    new_chance, new_loss = seam_totals(target, cells, new_seam)
     total = replica.pairs[TOTAL]
     log_ratio += math.log(new_favour * total / (total - chance + new_chance))
     log_ratio += target.beta * target.gamma * (new_loss - loss)
@@ -150,9 +161,9 @@ def _step(
     # The link is one of the old tree's cuts, which often settles it before the tree is drawn.
     if target.favour[edge] < most_favour:
         keep_only(cells, seam, link)
-        if _draw(target, space, link, draw(key, 4), budget)[1] < most_favour and confirm(
-            target, replica, space, a, b, new_loss - loss, draw(key, 5)
-        ):
+        if _draw(target, space, merged.tail[link], wanted, draw(key, 4), budget)[
+            1
+        ] < most_favour and confirm(target, replica, space, a, b, new_loss - loss, draw(key, 5)):
             _count(target, cells, seam, -1, replica.pairs)
             _count(target, cells, new_seam, 1, replica.pairs)
             return True
@@ -160,15 +171,13 @@ def _step(
     return False
 
 
-@kernel
+@kernel_part
 def _draw(
-    target: Target, space: Space, link: int, stream: int, budget: Budget
+    target: Target, space: Space, root: int, wanted: Wanted, stream: int, budget: Budget
 ) -> tuple[int, float]:
-    """Draw a tree from the link's tail; return the number of its balanced cuts, and their favour."""
-    cells, bounds = space.cells, target.bounds
-    total, root = cells.merged.size[POPULATION], cells.merged.tail[link]
-    least, most = max(bounds.least, total - bounds.most), min(bounds.most, total - bounds.least)
-    cuts, steps = draw_nested(cells, space.tree, root, least, most, target.terrain.weighted, stream)
+    """Draw a tree from a root; return the number of its balanced cuts, and their favour."""
+    cells = space.cells
+    cuts, steps = draw_nested(cells, space.tree, root, wanted, target.terrain.weighted, stream)
     budget.trees += 1
     budget.effort -= i64(steps) // 4 + 10
     favour = 0.0
@@ -177,7 +186,7 @@ def _draw(
     return cuts, favour
 
 
-@kernel
+@kernel_part
 def _choose(target: Target, space: Space, cuts: int, bar: float) -> int:
     """The first of the tree's cuts at which their favours add up to `bar`."""
     for cut in space.tree.cuts[:cuts]:
@@ -187,17 +196,7 @@ def _choose(target: Target, space: Space, cuts: int, bar: float) -> int:
     return cut
 
 
-@kernel
-def _totals(target: Target, cells: Cells, seam: Array) -> tuple[int, float]:
-    """The total chance of a seam's edges, and their total loss."""
-    chance, loss = 0, 0.0
-    for edge in seam:
-        chance += target.chance[state_edge(cells, edge)]
-        loss += target.loss[state_edge(cells, edge)]
-    return chance, loss
-
-
-@kernel
+@kernel_part
 def _count(target: Target, cells: Cells, seam: Array, sign: int, table: Array) -> None:
     for edge in seam:
         add_chance(table, state_edge(cells, edge), sign * target.chance[state_edge(cells, edge)])

@@ -3,6 +3,7 @@
 Here a unit is a House district, and a district is a Senate district.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class Swap(Method[SwapSettings]):
             'Use method = "exact", which needs no moves.',
         )
 
-    def start_fault(self, assignment: Array) -> list[str]:
+    def start_fault(self, assignment: Array, labels: Sequence[str] = ()) -> list[str]:
         plan = partition(assignment, self.problem.districts)
         if _has_swap(self.problem.graph, plan, _tables(plan), self.problem.bounds.most):
             return []

@@ -9,18 +9,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.jit import Array, kernel, u32, u64
-from manymaps.sampler.core.merged_pair import NODES
+from manymaps.jit import Array, kernel, kernel_part, u32, u64
+from manymaps.sampler.core.merged_pair import NODES, keep_first_number
 from manymaps.sampler.core.partition import Partition
-from manymaps.sampler.core.rules import NOT_CONNECTED as HIERARCHY
-from manymaps.sampler.core.rules import REJECTED, RuleState, propose
-from manymaps.sampler.core.rules import SEAM as DECLINED
-from manymaps.sampler.core.streams import uniform
+from manymaps.sampler.core.rules import (
+    DECLINED,
+    HIERARCHY,
+    REJECTED,
+    RuleState,
+    energy,
+    take_back,
+    try_split,
+)
+from manymaps.sampler.core.streams import below, uniform
 from manymaps.sampler.target.determinant import Elimination, empty_elimination, log_trees
 from manymaps.sampler.target.meetings import Meetings, adopt, makes_cycle, meetings_of
 from manymaps.sampler.target.target import Target
-from manymaps.sampler.trees.cells import Cells, empty_cells
+from manymaps.sampler.trees.cells import Cells, empty_cells, shared_cells, state_edge
 from manymaps.sampler.trees.nested import NestedTree, empty_nested_tree
+
+LINKED_PAIR_EVERY = 8
 
 
 class Replica(NamedTuple):
@@ -81,21 +89,47 @@ def passes(log_ratio: float, bits: int) -> bool:
 
 
 @kernel
-def apply_split(
-    target: Target, replica: Replica, cells: Cells, a: int, b: int
-) -> tuple[int, float]:
-    """Give the merged pair's side 0 to a and side 1 to b, unless the target does not allow it.
+def is_passed_over(is_linked: bool, bits: int) -> bool:
+    """Whether to skip a pair that is linked only through other districts, and so can seldom move.
 
-    Returns the outcome, and the logarithm of the energy's factor in the ratio. A split that has
-    MOVED must next be confirmed or declined. The cells' sides must be marked.
+    That depends on the pair's union alone, so it favours neither direction of a move.
     """
+    return is_linked and below(bits, LINKED_PAIR_EVERY) != 0
+
+
+@kernel_part
+def seam_totals(target: Target, cells: Cells, seam: Array) -> tuple[int, float]:
+    """The total chance of a seam's edges, and their total loss."""
+    chance, loss = 0, 0.0
+    for edge in seam:
+        chance += target.chance[state_edge(cells, edge)]
+        loss += target.loss[state_edge(cells, edge)]
+    return chance, loss
+
+
+@kernel_part
+def apply_split(
+    target: Target, replica: Replica, cells: Cells, side: Array, a: int, b: int
+) -> tuple[int, int, int, float]:
+    """Make two sides, cut from a nested tree, districts a and b, unless the target forbids it.
+
+    Returns the outcome, the districts of sides 0 and 1, and the logarithm of the energy's factor
+    in the ratio. A split that has MOVED must in the end be confirmed or declined.
+    """
+    merged, ruled = cells.merged, replica.ruled
+    for v in range(u64(merged.size[NODES])):
+        merged.side[v] = side[v]
+    shared_cells(cells, side)
+    a, b = keep_first_number(merged, replica.plan, a, b)
     if makes_cycle(target.terrain.hierarchy, cells, a, b, replica.meetings):
-        replica.ruled.rejections[HIERARCHY] += 1
-        return REJECTED, 0.0
-    return propose(replica.ruled, cells.merged, replica.plan, a, b, u64(0)), 0.0
+        ruled.rejections[HIERARCHY] += 1
+        return REJECTED, a, b, 0.0
+    before = energy(ruled)
+    outcome = try_split(ruled, merged, replica.plan, a, b)
+    return outcome, a, b, target.beta * (before - energy(ruled))
 
 
-@kernel
+@kernel_part
 def confirm(
     target: Target, replica: Replica, space: Space, a: int, b: int, loss: float, bits: int
 ) -> bool:
@@ -112,10 +146,8 @@ def confirm(
     return True
 
 
-@kernel
+@kernel_part
 def decline(replica: Replica, cells: Cells, a: int, b: int) -> None:
     """Undo a split that has been applied."""
     replica.ruled.rejections[DECLINED] += 1
-    for v in range(cells.merged.size[NODES]):
-        cells.merged.side[v] = cells.merged.was[v]
-    propose(replica.ruled, cells.merged, replica.plan, a, b, u64(0))
+    take_back(replica.ruled, cells.merged, replica.plan, a, b)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.jit import Array, kernel, u32, u64
+from manymaps.jit import Array, i64, kernel, u32, u64
 from manymaps.sampler.core.merged_pair import NODES
 from manymaps.sampler.core.partition import END
 from manymaps.sampler.trees.cells import BOTH_SIDES, Cells
@@ -19,7 +19,7 @@ class Meetings(NamedTuple):
     size: Array  # by PRESENT or PROPOSED
     region: Array  # [PRESENT or PROPOSED, meeting]
     district: Array
-    holder: Array  # by region: the first district found in it; END outside `makes_cycle`
+    holder: Array  # by region: the first district found in it; END between uses
     leader: Array  # [level, district]: a forest whose trees are the districts that regions link
 
 
@@ -60,6 +60,32 @@ def makes_cycle(hierarchy: Hierarchy, cells: Cells, a: int, b: int, meetings: Me
                 region[count], district[count] = cells.region[cell], own
                 count += u64(sides & bit != 0)
     meetings.size[PROPOSED] = count
+    return _link_districts(hierarchy, meetings, i64(PROPOSED))
+
+
+@kernel
+def relation(hierarchy: Hierarchy, meetings: Meetings, a: int, b: int) -> tuple[int, bool]:
+    """How many regions two districts share, and whether they are linked only through others.
+
+    If they are, then however their union is split, the two parts can share no region.
+    """
+    if not len(hierarchy.region):
+        return 0, False
+    region, district, shared = meetings.region[PRESENT], meetings.district[PRESENT], 0
+    for i in range(meetings.size[PRESENT]):
+        if district[i] == a:
+            for j in range(meetings.size[PRESENT]):
+                shared += (region[j] == region[i]) & (district[j] == b)
+    if shared:
+        return shared, False
+    _link_districts(hierarchy, meetings, i64(PRESENT))
+    return 0, _leader(meetings.leader[0], a) == _leader(meetings.leader[0], b)
+
+
+@kernel
+def _link_districts(hierarchy: Hierarchy, meetings: Meetings, which: int) -> bool:
+    """Fill `leader` from the present or the proposed meetings; return whether they have a cycle."""
+    region, district, count = meetings.region[which], meetings.district[which], meetings.size[which]
     for level in range(len(meetings.leader)):
         for each in range(meetings.leader.shape[1]):
             meetings.leader[level, each] = each

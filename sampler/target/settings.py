@@ -16,6 +16,7 @@ TARGET_KEYS = (
     "weights_sql",
     "mute",
     "gamma",
+    "energy",
     "hierarchy",
     "rules",
 )
@@ -53,11 +54,24 @@ class TargetSettings(EnsembleSettings):
 class TargetChainSettings(TargetSettings):
     """The keys of the Markov chains that draw from a stated target."""
 
-    TAKES = (*CHAIN_KEYS, "tolerance", "weights", "mute", "invalid")
+    TAKES = (*CHAIN_KEYS, "tolerance", "weights", "mute", "energy", "invalid")
 
     invalid: Literal["stay"] = Field(
         default="stay", description="A proposal that breaks a rule is a step that repeats the plan."
     )
+    tempering: int | None = Field(
+        default=None,
+        ge=2,
+        le=100,
+        description="How many rungs a ladder has, from the target without gamma and the energy up to"
+        " this one. Each rung is a chain, neighbours swap plans, and the last rung is stored.",
+    )
+
+    @model_validator(mode="after")
+    def _has_something_to_temper(self) -> Self:
+        if self.tempering and not self.gamma and not self.energy:
+            raise ValueError("tempering softens gamma and the energy, so it needs one of them")
+        return self
 
 
 def target_of(settings: EnsembleSettings) -> dict[str, Any] | None:

@@ -16,7 +16,7 @@ from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.target.target import Target
 from manymaps.sampler.trees.cells import empty_cells, gather
 from manymaps.sampler.trees.hierarchy import find_breach
-from manymaps.sampler.trees.nested import draw_nested, empty_nested_tree, mark_nested_sides
+from manymaps.sampler.trees.nested import Wanted, draw_nested, empty_nested_tree, mark_nested_sides
 
 CUTS_PER_AREA, TREES_PER_CUT = 4, 100
 TREES, TREES_PER_DISTRICT = 100_000, 2_000  # for a whole plan
@@ -90,7 +90,9 @@ class _Divider:
         for attempt in range(TREES_PER_CUT):
             self.trees += 1
             key = stream_key(self._stream, self.trees)
-            count = draw_nested(cells, tree, u32(0), 0, total, terrain.weighted, key)[0]
+            count = draw_nested(cells, tree, u32(0), Wanted(0, total, True), terrain.weighted, key)[
+                0
+            ]
             below = tree.below[tree.cuts[:count]]
             share = np.clip(np.rint(below * (districts / total)), 1, districts - 1).astype(int)
             people, shares = np.array([below, total - below]), np.array([share, districts - share])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.jit import Array, frozen
+from manymaps.jit import Array, frozen, kernel
 from manymaps.sampler.core.graph import Bounds
 from manymaps.sampler.problem import Problem
 from manymaps.sampler.target.settings import TargetSettings
@@ -18,6 +18,9 @@ from manymaps.sampler.trees.wilson import refuse_wide_weights
 
 # Chances are integers, so that their sums depend on the plan and not on the way to it.
 LARGEST_CHANCE = 2**30
+# Of an edge inside a region, beside one between regions. Which districts share a region changes
+# only by way of a cut between regions, and that is what a chain is slowest at.
+INNER_FAVOUR = 0.5
 LOSS_PER_SHARE = 1.5  # of log τ, when an edge with some share of its ends' λ is cut
 
 
@@ -33,12 +36,12 @@ class Target(NamedTuple):
     loss: Array  # a guess at how much log τ falls if the edge is cut
 
 
-def compile_target(settings: TargetSettings, problem: Problem, inner_favour: float) -> Target:
-    """The target of an ensemble. An edge inside a region is `inner_favour` times as likely drawn."""
+def compile_target(settings: TargetSettings, problem: Problem) -> Target:
+    """The target of an ensemble."""
     refuse_wide_weights(settings.weights, problem.weights)
     graph = problem.graph
     hierarchy = nested_regions(graph, [problem.regions[name] for name in settings.hierarchy])
-    wanted = graph.weight * inner_favour ** hierarchy.depth.astype(float)
+    wanted = graph.weight * INNER_FAVOUR ** hierarchy.depth.astype(float)
     chance = np.ceil(wanted / wanted.max() * LARGEST_CHANCE)
 
     # An edge's ends are the regions, or else the units, that it runs between.
@@ -55,3 +58,10 @@ def compile_target(settings: TargetSettings, problem: Problem, inner_favour: flo
         favour=frozen(chance / LARGEST_CHANCE / (graph.weight / graph.weight.max()), np.float64),
         loss=frozen(LOSS_PER_SHARE * (graph.weight / degree[ends]).sum(axis=0), np.float64),
     )
+
+
+@kernel
+def balanced_range(target: Target, total: int) -> tuple[int, int]:
+    """The least and the most of so many people that leave two districts when they are cut off."""
+    least, most = target.bounds
+    return max(least, total - most), min(most, total - least)

@@ -141,6 +141,22 @@ def _group(hierarchy: Hierarchy, cells: Cells) -> int:
 
 
 @kernel
+def best_root(cells: Cells) -> int:
+    """The node with the most arrows. Any root gives trees the same law, and walks find this soonest."""
+    first, best = cells.walk.first, u64(0)
+    for v in range(u64(cells.merged.size[NODES])):
+        best = max(best, u64(first[v + u64(1)] - first[v]) << u64(32) | v)
+    return u32(best)
+
+
+@kernel
+def mark_districts(cells: Cells, plan: Partition, b: int, side: Array) -> None:
+    """Put the nodes of district b on side 1, and the others on side 0."""
+    for v in range(u64(cells.merged.size[NODES])):
+        side[v] = plan.district[cells.merged.unit[v]] == b
+
+
+@kernel
 def shared_cells(cells: Cells, side: Array) -> int:
     """Mark the sides on which each region has nodes; return how many regions are on both."""
     nodes, count = u64(cells.merged.size[NODES]), u64(cells.graph.size[NODES])

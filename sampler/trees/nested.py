@@ -18,6 +18,14 @@ from manymaps.sampler.trees.wilson import IN_TREE, any_arrow, walk_to_tree
 MIXED = 2  # in place of a side, for a cell that holds the cut
 
 
+class Wanted(NamedTuple):
+    """Which of a tree's edges are cuts."""
+
+    least: int  # people below the edge
+    most: int
+    inner: bool  # whether it may lie inside a region
+
+
 class NestedTree(NamedTuple):
     """All by cell, except `order` and `cuts`. A cell's arrow to its parent is its walk's `behind`."""
 
@@ -44,13 +52,13 @@ def empty_nested_tree(terrain: Terrain) -> NestedTree:
 
 @kernel
 def draw_nested(
-    cells: Cells, tree: NestedTree, root: int, least: int, most: int, weighted: bool, stream: int
+    cells: Cells, tree: NestedTree, root: int, wanted: Wanted, weighted: bool, stream: int
 ) -> tuple[int, int]:
-    """Draw a tree rooted at a node, and list its edges that have `least` to `most` people below.
+    """Draw a tree rooted at a node, and list the cuts that are wanted.
 
     Returns how many there are, and how many steps the walks took.
     """
-    top = u32(cells.merged.size[NODES])
+    top, (least, most, inner) = u32(cells.merged.size[NODES]), wanted
     tree.opened[0], tree.depth[top], tree.near[top], tree.first_hanging[top] = top, 0, root, END
     done, queued, cuts, steps = 0, 1, u64(0), u64(0)
     while done < queued:
@@ -72,7 +80,7 @@ def draw_nested(
         _join(cells, tree, order, of)
         for part in order:
             # An edge inside has no more people below than the part, and each subtree on one side.
-            if tree.below[part] >= least and tree.heaviest[part] <= most:
+            if inner and tree.below[part] >= least and tree.heaviest[part] <= most:
                 tree.opened[queued], tree.depth[part] = part, depth
                 queued += 1
     return cuts, steps

@@ -56,6 +56,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def kernel_part(function: Function) -> Function:
+    """Make a function whose text is copied into the kernels that call it, and is not compiled alone.
+
+    A kernel is compiled once for itself and again inside each caller. For the outer layers of a
+    large step, which pass hundreds of arrays along, that takes most of the time.
+    """
+    options: dict[str, Any] = OPTIONS | {"inline": "always"}
+    return cast(Function, numba.jit(**options)(function))
+
+
 class _Kernel(CPUDispatcher):
     """A numba function that one process compiles, while the others wait to load the result."""
 

@@ -163,7 +163,11 @@ class _EnsembleChecks:
             self._replayed = []
             return
         self._setup = setup
-        self._audit = Audit(setup.problem, district_labels(ensemble.settings, prepared_state.state))
+        self._audit = Audit(
+            ensemble.settings,
+            setup.problem,
+            district_labels(ensemble.settings, prepared_state.state),
+        )
         if rules := [rule.formula.expression for rule in setup.requirements.rules]:
             self._rules = PlanValues(prepared_state.state, rules)
 

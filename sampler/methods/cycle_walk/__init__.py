@@ -1,0 +1,1 @@
+"""The Cycle Walk: a chain with a stated target, whose moves exchange edges of two trees."""
