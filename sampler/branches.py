@@ -5,6 +5,7 @@ another walk of m steps from that hub. If the plan was drawn from the target, so
 reversible walk has the same law backwards, so given the hub, the plan is one more branch.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,9 @@ class Around(Method[Any]):
     def __init__(self, inner: Method[Any], plan: Array, hub_key: Any) -> None:
         super().__init__(inner.settings, inner.problem)
         self._inner, self._plan, self._hub_key = inner, plan, hub_key
-        self.start_fault = inner.start_fault  # type: ignore[method-assign]
+
+    def start_fault(self, assignment: Array, labels: Sequence[str] = ()) -> list[str]:
+        return self._inner.start_fault(assignment, labels)
 
     @cached_property
     def hub(self) -> Array:

@@ -1,12 +1,15 @@
 """Ensembles around a plan: that their p-values are exact, and that nothing claims more of them."""
 
 import re
+from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 from exact_laws import exact_law, small_state
 from helpers import cli, fingerprint, graph_study, run
+from oracles import canonical
 from scipy import stats
 
 import manymaps
@@ -22,18 +25,31 @@ from manymaps.study.reading import read_study
 
 AGREE, BRANCHES = 1e-3, 4
 AROUND = {"method": "merge-split", "around": "enacted", "steps": 60, "thin": 5}
-TARGETS = {"plain": {}, "all": {"gamma": 0.5, "hierarchy": ["county"], "weight": "shared_perim"}}
+BOTH = {"gamma": 0.5, "hierarchy": ["county"]}
+# Each as a study gives it, and as `exact_law` takes it. Every unit has an area of 1.
+TARGETS = {
+    "plain": ({}, {}),
+    "all": (
+        BOTH
+        | {"weights": {"name": "w", "sql": "length"}, "energy": "0.3 * sum(area^2)"}
+        | {"rules": {"require": "min(area) >= 3"}},
+        BOTH
+        | {"weight": "shared_perim", "energy": lambda parts: 0.3 * sum(len(p) ** 2 for p in parts)}
+        | {"rule": lambda parts: min(map(len, parts)) >= 3},
+    ),
+}
+
+
+def setup_of(folder, target, thin):
+    keys = {"method": "merge-split", "districts": 3, "tolerance": 0.4, "thin": thin, "burn_in": 0}
+    study = graph_study(small_state(), folder, {"county": "county"}, **keys, **TARGETS[target][0])
+    return prepare_study(read_study(study)).jobs[0].setup
 
 
 def trials(folder, target, thin, count, hub=True):
     """A score without ties between plans, for plans from the exact law and then their branches."""
-    graph, keys, random = small_state(), dict(TARGETS[target]), np.random.default_rng(1)
-    law = exact_law(graph, 3, 0.4, **keys)
-    if keys.pop("weight", None):
-        keys["weights"] = {"name": "w", "sql": "length"}
-    keys |= {"method": "merge-split", "districts": 3, "tolerance": 0.4, "thin": thin, "burn_in": 0}
-    study = graph_study(graph, folder, {"county": "county"}, **keys)
-    setup = prepare_study(read_study(study)).jobs[0].setup
+    setup, random = setup_of(folder, target, thin), np.random.default_rng(1)
+    law = exact_law(small_state(), 3, 0.4, **TARGETS[target][1])
     nodes, edges = setup.state.graph.unit.astype(int), setup.units
     length, scores = 2.0 ** random.permutation(len(edges.tail)), []
     for trial, plan in enumerate(random.choice(list(law), count, p=list(law.values()))):
@@ -63,6 +79,19 @@ def test_a_plan_from_the_target_has_p_values_that_are_uniform_or_larger(tmp_path
         for level in np.unique(column):
             small = np.count_nonzero(column <= level)
             assert stats.binomtest(small, len(column), level, "greater").pvalue > AGREE
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_merge_split_makes_each_move_as_often_as_its_reverse(tmp_path, target):
+    """Having the right distribution is not enough for exact p-values. This is Bowker's test."""
+    spec, steps = setup_of(tmp_path, target, 1).spec, 40_000
+    changes = spec.advance(0, spec.start(0), steps).changes
+    plans = [canonical(plan.tolist()) for plan in whole_plans(changes, 1, steps)]
+    moves = Counter(pair for pair in pairwise(plans) if pair[0] != pair[1])
+    pairs = {tuple(sorted(pair)) for pair in moves}
+    uneven = sum((moves[a, b] - moves[b, a]) ** 2 / (moves[a, b] + moves[b, a]) for a, b in pairs)
+    assert moves.total() > 10 * len(pairs)
+    assert stats.chi2.sf(uneven, len(pairs)) > AGREE
 
 
 def test_without_the_hub_a_plan_is_not_exchangeable_with_its_branches(tmp_path):
@@ -100,6 +129,14 @@ def test_every_chain_has_one_hub_that_is_as_far_from_the_plan_as_from_a_branch(a
     redrawn = [len(set(hub[plan != hub])) for plan in plans]
     assert max(redrawn) == 2
     assert 0 < redrawn.count(0) < len(plans) / 2  # a rejection is a step
+
+
+def test_frozen_districts_stay_as_the_plan_has_them(around):
+    around["ensembles"]["e"]["rules"] = {"frozen": 2}
+    chain = manymaps.Chain(around)
+    enacted = manymaps.check(around).states["S"].plans["enacted"].assignment + 1
+    assert all(np.array_equal(plan.districts == 2, enacted == 2) for plan in chain)
+    assert any((plan.districts != enacted).any() for plan in chain)
 
 
 def test_branches_do_not_depend_on_segments_or_on_an_extension(around, tmp_path):
