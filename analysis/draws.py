@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
@@ -36,8 +35,8 @@ QUANTILES = {
 class Score(NamedTuple):
     """The name of a score: a column of `plans` or `outcomes`, or one rank of a share.
 
-    A share is an election's vote share or a ratio of two tallies. Rank 1 is the district of a plan
-    in which it is lowest.
+    A share is an election's vote share, a district score or a district expression. Rank 1 is the
+    district of a plan in which it is lowest.
     """
 
     score: str
@@ -46,7 +45,7 @@ class Score(NamedTuple):
 
     @property
     def share(self) -> str:
-        """The election or the ratio of tallies that a ranked score ranks by."""
+        """The election or the district expression that a ranked score ranks by."""
         return self.election or self.score
 
     def __str__(self) -> str:
@@ -203,22 +202,12 @@ class Draws:
 
     def rank(self, districts: Any, share: str) -> Array:
         """Sort the shares of each plan in rows like those of `districts`. NaN comes last."""
-        column = self._select(districts, self._share_sql(share))[0].to_numpy()
+        column = self._query(districts, self.share_sql(share))[0].to_numpy()
         return np.sort(column.reshape(-1, self.settings.districts))
 
     def split(self, values: Array, every: int) -> list[Array]:
         """Split values for every `every`-th step of the ensemble into an array for each chain."""
         return np.split(values, np.cumsum([steps // every for steps in self.steps])[:-1])
-
-    def shares(self) -> dict[str, tuple[str, list[str]]]:
-        """Map each election and "tally/tally" to its numerator and its denominator's terms."""
-        elections = {
-            name: list(parties.values()) for name, parties in self.state.settings.elections.items()
-        }
-        tallies = ["population", *self.state.settings.tallies]
-        tallies += [column for columns in elections.values() for column in columns]
-        ratios = {f"{a}/{b}": (a, [b]) for a, b in permutations(dict.fromkeys(tallies), 2)}
-        return ratios | {name: (columns[0], columns) for name, columns in elections.items()}
 
     def party(self, election: str) -> str:
         """Return an election's first party, whose seats and shares its scores count."""
@@ -238,17 +227,18 @@ class Draws:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         return connect(threads=1)  # during a run, the other cores have chains
 
-    def _select(self, rows: Any, columns: str, where: str = "true", *parameters: Any) -> pa.Table:
-        """Evaluate SQL expressions over one scan or Arrow table, in the order of its rows."""
+    def _query(self, rows: Any, query: str, *parameters: Any) -> pa.Table:
+        """Run a query in which `scanned` is one scan or Arrow table. Its rows keep their order."""
         with self.results.reading():
             self._connection.register("scanned", rows)
-            query = f"SELECT {columns} FROM scanned WHERE {where}"
             return self._connection.sql(query, params=parameters).to_arrow_table()
 
-    def _share_sql(self, share: str) -> str:
-        shares_of([self], [share])  # refuses an unknown share
-        part, whole = self.shares()[share]
-        return f"{identifier(part)} / nullif({' + '.join(map(identifier, whole))}, 0)"
+    def share_sql(self, share: str) -> str:
+        """Return a query for each district's share, and refuse a share that the ensemble lacks."""
+        from manymaps.scoring.expressions.shares import Shares  # numba is slow to import
+
+        columns, elections = self.ledger.columns["districts"], self.state.settings.elections
+        return Shares(columns, elections, self.settings.districts).sql(share, "scanned")
 
     def _read(self, table: str, scores: Sequence[Score], every: int) -> dict[Score, Array]:
         names = list(dict.fromkeys(each.score for each in scores))
@@ -258,10 +248,10 @@ class Draws:
         where, parameters = "true", []
         if table == "outcomes" and len(elections) < len(self.ledger.elections):
             where, parameters = "list_contains(?, election)", [elections]
-        rows = self._select(
+        select = ", ".join(f"{identifier(name)}::DOUBLE AS {identifier(name)}" for name in names)
+        rows = self._query(
             self.views.scan(self.record, table, every),
-            ", ".join(f"{identifier(name)}::DOUBLE AS {identifier(name)}" for name in names),
-            where,
+            f"SELECT {select} FROM scanned WHERE {where}",
             *parameters,
         )
         columns = {name: rows[name].to_numpy().reshape(-1, len(elections)) for name in names}
@@ -275,14 +265,19 @@ class Draws:
 
 def shares_of(ensembles: Sequence[Draws], shares: Sequence[str]) -> list[list[str]]:
     """List for each ensemble the `shares` that its state has. Refuse one that none has."""
-    known = [draws.shares() for draws in ensembles]
+    found: list[list[str]] = [[] for _ in ensembles]
     for share in shares:
-        if not any(share in each for each in known):
-            raise InputError(
-                f'"{share}" is neither an election nor a ratio of two tallies, such as "black/vap".',
-                suggestion(share, {name: None for each in known for name in each}),
-            )
-    return [[share for share in shares if share in each] for each in known]
+        refusals = []
+        for draws, own in zip(ensembles, found, strict=True):
+            try:
+                draws.share_sql(share)
+            except InputError as error:
+                refusals.append(str(error))
+            else:
+                own.append(share)
+        if refusals and len(refusals) == len(ensembles):
+            raise InputError(*dict.fromkeys(refusals))
+    return found
 
 
 def quantiles(values: Array) -> Array:

@@ -101,8 +101,8 @@ class Results(ResultsReader):
 
         Args:
             ensemble: The name of one ensemble. By default, all of them.
-            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
-                besides each election's share of the vote.
+            shares: District scores, or district expressions such as `"(black + hisp) / vap"`, by
+                which to rank the districts, besides each election's share of the vote.
 
         Returns:
             A row for each ensemble and score, and for each rank of each share. It has the score's
@@ -121,8 +121,8 @@ class Results(ResultsReader):
 
         Args:
             ensemble: The name of one ensemble. By default, all of them.
-            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
-                besides each election's share of the vote.
+            shares: District scores, or district expressions such as `"(black + hisp) / vap"`, by
+                which to rank the districts, besides each election's share of the vote.
 
         Returns:
             A `Diagnosis` for each ensemble. Its `rows` are those of `diagnose`, its `verdict` is
@@ -217,8 +217,8 @@ class Results(ResultsReader):
             plans: The plans to compare, each in any form that `compare` takes.
                 By default, every named plan.
             ensemble: The name of one ensemble. By default, all of them.
-            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
-                besides each election's share of the vote.
+            shares: District scores, or district expressions such as `"(black + hisp) / vap"`, by
+                which to rank the districts, besides each election's share of the vote.
             state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
                 fit several states.
 
@@ -240,7 +240,7 @@ class Results(ResultsReader):
 
         Args:
             ensemble: The name of an ensemble.
-            shares: Elections, or ratios of two tallies such as `"black/vap"`, by which to rank each
+            shares: Elections, district scores or district expressions, by which to rank each
                 plan's districts. They give the variable `ranked_share`, with the further dimensions
                 `share` and `rank`. Rank 1 is the lowest share.
             every: Keeps only the steps that are multiples of this, to save memory.
@@ -264,6 +264,7 @@ class Results(ResultsReader):
         plan: str | None = None,
         state: str | None = None,
         dissolve: bool = False,
+        match_cores: bool = False,
     ) -> "GeoDataFrame":
         """Return one plan as a GeoDataFrame of its units, or of its districts.
 
@@ -277,15 +278,17 @@ class Results(ResultsReader):
             plan: The name of a plan in the study.
             state: The state of a named plan. It may be left out if there is only one.
             dissolve: Whether to join each district's units into one row, and sum their counts.
+            match_cores: Whether to give each district the label of the one that it is matched with in
+                the reference plan, which the state's `cores` names.
 
         Returns:
             A row for each unit, in the order of the input, with its id (`unit`), `district`,
                 `population`, tallies and repaired polygon; or a row for each district. The
-                coordinates are in the state's equal-area projection, in metres. Districts keep a
-                named plan's labels. A sampled plan's are numbered from 1, or labelled as in its
-                start plan if the ensemble has frozen districts.
+                coordinates are in the state's equal-area projection, in metres. Without
+                `match_cores`, districts keep a named plan's labels. A sampled plan's are numbered
+                from 1, or labelled as in its start plan if the ensemble has frozen districts.
         """
         from manymaps.analysis.stored_plans import choose_plan, district_frame, unit_frame
 
-        graph, chosen = choose_plan(self, ensemble, chain, step, plan, state)
+        graph, chosen = choose_plan(self, ensemble, chain, step, plan, state, match_cores)
         return district_frame(graph, chosen) if dissolve else unit_frame(graph, chosen)

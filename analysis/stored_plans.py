@@ -12,6 +12,7 @@ from manymaps.errors import InputError, suggestion
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
+from manymaps.scoring.cores import matched_plan
 from manymaps.store.formats.ensemble_files import BATCH_CELLS
 from manymaps.store.records import EnsembleRecord
 from manymaps.store.scan import Array, shard_plans
@@ -40,19 +41,25 @@ def choose_plan(
     step: int | None,
     plan: str | None,
     state: str | None,
+    match_cores: bool = False,
 ) -> tuple[DualGraph, NamedPlan]:
-    """Return a state's graph and one plan: the named `plan`, or the one at `chain` and `step`."""
+    """Return a state's graph and one plan: the named `plan`, or the one at `chain` and `step`.
+
+    With `match_cores`, its districts have the labels of the state's reference plan.
+    """
     if plan is not None:
         if (ensemble, chain, step) != (None, None, None):
             raise InputError("a named plan belongs to a state, and not to an ensemble.")
         found = choose_state(results, state)
-        return found.graph, found.plans[_only(plan, list(found.plans), "plan")]
-    record = choose_ensemble(results, ensemble)
-    if step is None:
-        raise InputError("give a step for a sampled plan, or the name of a plan.")
-    found = results.state(record.settings.state)
-    districts = next(sampled_plans(results, record, chain or 0, step))[0]
-    return found.graph, NamedPlan(districts - 1, district_labels(record.settings, found))
+        chosen = found.plans[_only(plan, list(found.plans), "plan")]
+    else:
+        record = choose_ensemble(results, ensemble)
+        if step is None:
+            raise InputError("give a step for a sampled plan, or the name of a plan.")
+        found = results.state(record.settings.state)
+        districts = next(sampled_plans(results, record, chain or 0, step))[0]
+        chosen = NamedPlan(districts - 1, district_labels(record.settings, found))
+    return found.graph, matched_plan(found, chosen.assignment) if match_cores else chosen
 
 
 def _only(name: str | None, names: list[str], kind: str) -> str:
@@ -94,16 +101,16 @@ def sampled_plans(
             yield batch if base is None else batch[:, base]
 
 
-def typed_labels(plan: NamedPlan) -> Array:
+def typed_labels(labels: list[str]) -> Array:
     """Return each district's label: a number if all are plain numbers, and otherwise text."""
-    if all(re.fullmatch("0|[1-9][0-9]{0,17}", label) for label in plan.labels):
-        return np.array(plan.labels).astype(np.int64)
-    return np.array(plan.labels, object)
+    if all(re.fullmatch("0|[1-9][0-9]{0,17}", label) for label in labels):
+        return np.array(labels).astype(np.int64)
+    return np.array(labels, object)
 
 
 def unit_frame(graph: DualGraph, plan: NamedPlan) -> "GeoDataFrame":
     """Return a row for each unit, with its id and its district's label, in the input's order."""
-    units = _units(graph, typed_labels(plan)[plan.assignment])
+    units = _units(graph, typed_labels(plan.labels)[plan.assignment])
     units.insert(0, "unit", graph.unit)
     return units.iloc[np.argsort(graph.row)].reset_index(drop=True)
 
@@ -111,7 +118,7 @@ def unit_frame(graph: DualGraph, plan: NamedPlan) -> "GeoDataFrame":
 def district_frame(graph: DualGraph, plan: NamedPlan) -> "GeoDataFrame":
     """Return a row for each district, with its label, its sums and its units' polygons joined."""
     districts = _units(graph, plan.assignment).dissolve("district", aggfunc="sum", as_index=False)
-    districts["district"] = typed_labels(plan)[districts["district"]]
+    districts["district"] = typed_labels(plan.labels)[districts["district"]]
     return districts
 
 

@@ -21,6 +21,7 @@ TITLES = {
     "max_deviation": "Largest population deviation",
     "county_cut_edges": "Cut edges between counties",
     "county_district_pairs": "County-district pairs",
+    "county_most_districts": "Most districts in one county",
     "polsby_popper": "Mean Polsby-Popper",
     "conformal_polsby_popper": "Mean conformal Polsby-Popper",
     "schwartzberg": "Mean Schwartzberg",
@@ -41,7 +42,8 @@ def title(score: str, election: str | None = None, rank: int | None = None) -> s
     """Return a score's name for readers, such as "Efficiency gap (GOV12)"."""
     if rank is not None:
         return f"Share at rank {rank} ({election or score})"
-    words = TITLES.get(score, score.replace("_", " ").capitalize())
+    spaced = score.replace("_", " ")
+    words = TITLES.get(score, spaced[0].upper() + spaced[1:])  # a user's "BVAP" keeps its capitals
     return words if election is None else f"{words} ({election})"
 
 

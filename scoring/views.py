@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from manymaps.scoring.engine import identifier, literal
+from manymaps.scoring.matches import MatchScan
 from manymaps.store.backends.folder import Folder
 from manymaps.store.records import (
     EnsembleRecord,
@@ -43,6 +44,7 @@ class Views:
             "districts": lambda: self._sampled("districts"),
             "outcomes": lambda: self._sampled("outcomes"),
             "assignments": lambda: self._sampled("assignments"),
+            "matches": lambda: self._sampled("matches"),
             "units": lambda: self._states("units", "position"),
             "edges": lambda: self._states("edges", "position_a", "position_b"),
             "rejections": self._rejections,
@@ -76,6 +78,9 @@ class Views:
         ledger, settings = self.ledgers[record.name], record.settings
         parts = [StepRange(s.chain, s.first_step, s.last_step, s.file) for s in ledger.shards()]
         folder = self.out / record.folder
+        if table == "matches":
+            state = self.manifest.states[settings.state]
+            return MatchScan(self.out, record, state, parts if state.settings.cores else [])
         if table == "assignments":
             units = self.unit_ids(settings.state)
             node = read_base(self.out, record)
@@ -106,7 +111,9 @@ class Views:
         for record in self.manifest.ensembles:
             ledger = self.ledgers[record.name]
             row = flat_settings(record) | {"status": ledger.status, "plans": sum(ledger.steps())}
-            yield {"ensemble": record.name}, pa.Table.from_pylist([row | {"error": ledger.error}])
+            table = pa.Table.from_pylist([row | {"error": ledger.error}])
+            predicate = pa.array([record.predicate], pa.string())
+            yield {"ensemble": record.name}, table.append_column("predicate", predicate)
 
     def _rejections(self) -> Iterator[Part]:
         for name, ledger in self.ledgers.items():

@@ -163,7 +163,9 @@ def test_ranked_shares_of_a_long_chain_are_a_labelled_subsample(results, monkeyp
         " WHERE ensemble = 'long' AND step % 10 = 0 GROUP BY chain, step)"
     )
     assert rows["minority/population", None, 4]["mean"] == pytest.approx(highest.iloc[0, 0])
-    with pytest.raises(manymaps.InputError, match='Did you mean "minority/population"'):
+    with pytest.raises(
+        manymaps.InputError, match=r'populaton\n {13}\^\n  Did you mean "population"'
+    ):
         results.diagnose(shares=["minority/populaton"])
 
 

@@ -143,6 +143,8 @@ def test_the_kernel_and_the_sql_agree_on_random_expressions(state, seed):
         "sum(round(a / 2) + (a / 2)::INT + ceil(-a / 3) + sign(a - b) + log(a + 1) + round(a / 3, 1))",
         "sum((a IN (1, NULL))::INT) + count_if(a NOT BETWEEN 1 AND 2) + sum(nullif(a, a))",
         "count_if((a > nullif(b, 1) AND a > 1) IS NULL) - sum(if(a > b, -2 ^ 2, sqrt(c)))",
+        "count(true) FILTER (a > 3) + (min(true) FILTER (a > 3))::INT",
+        "(max(true) FILTER (a > 99))::INT",
     ],
 )
 def test_an_expression_means_what_it_does_in_duckdb(state, text):
@@ -172,6 +174,11 @@ def test_an_expression_means_what_it_does_in_duckdb(state, text):
         ("cut_edges +", "syntax error"),
         ("count_if(a)", "true or false"),
         ("'cut_edges'", "not text"),
+        ("sum(c.round(1))", r"write round\(x\), and not x.round\(\)"),
+        ("round(1.55, 0.5)", "whole number of digits"),
+        ("sum($a)", "cannot have a parameter"),
+        (" ", "it is empty"),
+        ("1 + \udce9", "not Unicode"),
         ("1e999", "too large"),
         ("seats", 'as in "E".seats'),
         ("F.seats", 'no election "F"'),
@@ -182,7 +189,7 @@ def test_an_expression_means_what_it_does_in_duckdb(state, text):
         ("greatest(1" + ", 1" * 4000 + ")", "the limit is 10,000"),
         (f"greatest({str(list(range(1500)))[1:-1]})", "more than 2,000 operations"),
     ],
-    ids=lambda value: value[:20],
+    ids=lambda value: ascii(value[:20]),
 )
 def test_what_is_outside_the_subset_is_refused_at_its_place(state, text, message):
     with pytest.raises(InputError, match=message):
@@ -199,7 +206,7 @@ def measured(study, synthetic, tmp_path):
     state = study["states"]["S"]
     state |= {"file": str(tmp_path / "units.parquet"), "regions": ["city"], "cores": "old"}
     state["plans"]["old"] = "old"
-    state["elections"] |= {"F": {"blue": "blue2", "gold": "gold2"}, "ALL": {"mean": ["E", "F"]}}
+    state["elections"] |= {"F": {"gold": "gold2", "blue": "blue2"}, "ALL": {"mean": ["E", "F"]}}
     state["district_scores"] = {"share": "minority / population", "high": "share > 0.25"}
     state["scores"] = {"highs": "count_if(high)", "spread": 'max(share) - min("ALL".share) + highs'}
     return units.set_index("precinct")
@@ -325,6 +332,7 @@ def test_null_breaks_a_rule_and_regions_count_on_a_base(tmp_path):
             {},
             'score "x" is wrong: there is no column "y"',
         ),
+        ({"scores": {"seats": "E.seats"}}, {}, 'cannot be called "seats"'),
         ({"cores": "enactd"}, {}, 'Did you mean "enacted"'),
         ({"elections": {"M": {"mean": ["E"]}}}, {}, "not an election above it"),
         ({}, {"rules": {"require": "cut_edges"}}, "true or false"),

@@ -36,6 +36,8 @@ def test_a_predicate_is_applied_recorded_and_never_replayed(tmp_path, caplog):
     rows = results.compare(uneven)
     assert "tolerance = 0" in rows["broken_rules"][0] and "corner_is_whole" in rows["verdict"][0]
     assert "satisfies it has not been checked" in caplog.text
+    shaped = results.sql("SELECT ensemble, predicate FROM ensembles WHERE predicate IS NOT NULL")
+    assert shaped.to_numpy().tolist() == [["kept", "corner_is_whole"]]
     text = text_of(results.report())
     assert "cannot replay these plans" in text and "def corner_is_whole" in text
 

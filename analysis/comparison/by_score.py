@@ -128,6 +128,11 @@ def beyond_all(row: Row) -> bool:
     return 1 in (row["below"], row["above"])
 
 
+def keeps_all_cores(row: Row) -> bool:
+    """Say whether the row is the core retention of the plan that it is measured against."""
+    return row["score"] == "core_retention" and row["value"] == 1
+
+
 def _standing(series: Series, summary: Row, value: float) -> Row:
     """Find the shares of sampled plans below, at and above a value."""
     sides = np.sign(series.defined() - value)
@@ -167,6 +172,10 @@ def _finding(row: Row, broken: list[Breach]) -> Row:
         finding += (
             f"The plan breaks a rule that holds the ensemble to such values ({forcing}), so"
             " nothing follows from where it stands."
+        )
+    elif keeps_all_cores(row):
+        finding += (
+            "Retention is measured against these very districts, so nothing follows from this."
         )
     else:
         finding += p_values.finding(row) if row["around"] else _ranking(row)

@@ -3,6 +3,7 @@
 from manymaps.analysis.figures.ensembles import (
     ranked_shares,
     score_densities,
+    score_histograms,
     seat_histogram,
     seats_by_chain,
     settling,
@@ -15,6 +16,7 @@ __all__ = [
     "ranked_shares",
     "sampled_maps",
     "score_densities",
+    "score_histograms",
     "seat_histogram",
     "seats_by_chain",
     "settling",

@@ -24,6 +24,7 @@ PLAN_STYLES = (("#D55E00", "o", "-"), ("#000000", "D", "--"), ("#882255", "^", "
 FILL = "#A9CCE3"
 RANK = "Districts, from the lowest share to the highest"
 WIDTH = 8.0  # inches
+MOST_BARS = 50
 TRACE_POINTS, TRACE_CHAINS = 1000, 12
 Style = dict[str, Any]
 Marks = Sequence[tuple[str, Any]]  # each plan's name, and its value or values
@@ -90,7 +91,8 @@ def boxes(axes: Axes, quantiles: Array, shift: float = 0, width: float = 0.6, **
     axes.hlines(median, left, right, color="#1B3A57", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(14, integer=True, steps=[1, 2, 5, 10]))
     axes.set_xlim(round(rank[0]) - 0.6, round(rank[-1]) + 0.6)
-    axes.yaxis.set_major_formatter(_percent)
+    is_fraction = not (np.abs(quantiles) > 1).any()
+    axes.yaxis.set_major_formatter(_percent if is_fraction else "{x:,.10g}")
 
 
 def half_line(axes: Axes) -> None:
@@ -122,6 +124,21 @@ def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **sty
     drawn[0].set_gid(style.get("gid"))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(_percent)
+
+
+def histogram(axes: Axes, values: Array, name: str) -> None:
+    """Draw the share of plans at each value, or in each of some equal bins if there are many."""
+    distinct = np.unique(values)
+    whole, span = np.array_equal(distinct, np.rint(distinct)), distinct[-1] - distinct[0]
+    gap = 1 if whole else np.diff(distinct).min(initial=max(span, 0.01))
+    width = gap
+    if span > MOST_BARS * gap:
+        # Whole for whole numbers, or they would show false peaks.
+        width = math.ceil(span / MOST_BARS) if whole else span / MOST_BARS
+        first = distinct[0] - (0.5 if whole else 0)
+        values = first + (np.floor((values - first) / width) + 0.5) * width
+    bars(axes, values, width=0.85 * width, gid=name)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, min_n_ticks=1))
 
 
 def density(axes: Axes, values: Array, position: int, name: str) -> None:

@@ -31,8 +31,8 @@ def ranked_shares(results: ResultsReader, ensemble: str, share: str, plans: Plan
     Args:
         results: The results, as `manymaps.open` returns them.
         ensemble: The name of an ensemble.
-        share: An election, for its first party's share of the vote, or a ratio of two tallies, such
-            as `"black/vap"`.
+        share: An election, for its first party's share of the vote; or a district score, or a
+            district expression such as `"(black + hisp) / vap"`.
         plans: Plans to mark, each a name from the study or the path of an assignment file. A plan
             of another state or number of districts is left out.
 
@@ -82,6 +82,42 @@ def seat_histogram(
     charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
     heading = f"{ensemble}: {subsample(draws.steps, 1, draws.around)}"
     charts.label(axes, heading, draws.seats_title(election), "Share of plans")
+    charts.legend(figure)
+    return figure
+
+
+def score_histograms(
+    results: ResultsReader, ensemble: str, scores: Scores, plans: Plans = ()
+) -> Figure:
+    """Draw a histogram of each score over every plan, such as a count of majority-minority districts.
+
+    Args:
+        results: The results, as `manymaps.open` returns them.
+        ensemble: The name of an ensemble.
+        scores: Columns of the `plans` view, or pairs of a score and an election, such as `("seats",
+            "GOV12")`.
+        plans: Plans to mark, each a name from the study or the path of an assignment file. A plan
+            of another state or number of districts is left out.
+
+    Returns:
+        A Matplotlib figure.
+    """
+    draws, wanted = Draws.with_plans(results, ensemble), _scores(scores)
+    if not wanted:
+        raise InputError("name at least one score to draw.")
+    rows = math.ceil(len(wanted) / 2)
+    figure = charts.panels(rows, min(2, len(wanted)), 1.9 * rows + 0.5)
+    found = find_plans(results, plans, draws.settings.state)
+    fitting = [plan for plan in found if plan.fits(draws)]
+    for axes, score in zip(figure.axes, wanted, strict=False):
+        name = f"{ensemble}: {subsample(draws.steps, 1)}"
+        values = draws.one(score).defined()
+        charts.histogram(axes, values, name)
+        charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])
+        lacking = f"Of the {len(values):,} plans that have it" if len(values) < draws.plans else ""
+        charts.label(axes, title(*score), lacking, "Share of plans")
+    for unused in figure.axes[len(wanted) :]:
+        unused.remove()
     charts.legend(figure)
     return figure
 
@@ -169,8 +205,8 @@ def settling(results: ResultsReader, ensemble: str, share: str) -> Figure:
     Args:
         results: The results, as `manymaps.open` returns them.
         ensemble: The name of an ensemble.
-        share: An election, for its first party's share of the vote, or a ratio of two tallies, such
-            as `"black/vap"`.
+        share: An election, for its first party's share of the vote; or a district score, or a
+            district expression such as `"(black + hisp) / vap"`.
 
     Returns:
         A Matplotlib figure.
@@ -228,4 +264,5 @@ def seats_by_chain(results: ResultsReader, ensemble: str, election: str) -> Figu
 
 
 def _scores(scores: Scores) -> list[Score]:
-    return [Score(each) if isinstance(each, str) else Score(*each) for each in scores]
+    listed = [scores] if isinstance(scores, str) else scores
+    return [Score(each) if isinstance(each, str) else Score(*each) for each in listed]

@@ -27,7 +27,8 @@ class StateMap:
     """The polygons of a state's units, prepared for drawing maps of its plans."""
 
     def __init__(self, results: ResultsReader, state: str) -> None:
-        graph = results.state(state).graph
+        self.state = results.state(state)
+        graph = self.state.graph
         if graph.polygons is None:
             raise InputError(
                 f'state "{state}" has no polygons, so its plans have no maps.',
@@ -43,6 +44,13 @@ class StateMap:
         self.points, ring = shapely.get_coordinates(rings, return_index=True)
         self.unit = unit[part[ring]]
         self.codes = np.where(np.diff(ring, prepend=-1), Path.MOVETO, Path.LINETO)
+
+    def matched(self, assignment: Array) -> tuple[Array, list[str]]:
+        """Return a plan's assignment and labels, under its matching to the reference plan."""
+        from manymaps.scoring.cores import matched_plan  # numba is slow to import
+
+        plan = matched_plan(self.state, assignment)
+        return plan.assignment, plan.labels
 
     def figure(self, plans: Sequence[tuple[str, Array, Sequence[str]]]) -> Figure:
         """Draw a map for each plan, given as its title, assignment and districts' labels."""
@@ -84,7 +92,11 @@ class StateMap:
 
 
 def plan_map(
-    results: ResultsReader, plan: PlanSource | ReferencePlan, state: str | None = None
+    results: ResultsReader,
+    plan: PlanSource | ReferencePlan,
+    state: str | None = None,
+    *,
+    match_cores: bool = False,
 ) -> Figure:
     """Draw a map of a named plan or an assignment file. The state must have polygons.
 
@@ -92,6 +104,8 @@ def plan_map(
         results: The results, as `manymaps.open` returns them.
         plan: A plan's name in the study, or the path of an assignment file.
         state: The plan's state. By default, the first state that has the plan.
+        match_cores: Whether to give each district the label of the one that it is matched with in
+            the reference plan, which the state's `cores` names.
 
     Returns:
         A Matplotlib figure.
@@ -99,12 +113,13 @@ def plan_map(
     found = find_plans(results, [plan], state)
     reference = next((each for each in found if each.state == state), found[0])
     name = f'{reference.state}: plan "{reference.name}"'
-    return StateMap(results, reference.state).figure(
-        [(name, reference.assignment, reference.labels)]
-    )
+    state_map, shown = StateMap(results, reference.state), (reference.assignment, reference.labels)
+    if match_cores:
+        shown = state_map.matched(reference.assignment)
+    return state_map.figure([(name, *shown)])
 
 
-def sampled_maps(results: ResultsReader, ensemble: str) -> Figure:
+def sampled_maps(results: ResultsReader, ensemble: str, *, match_cores: bool = False) -> Figure:
     """Draw maps of the last plan of each of an ensemble's first four chains.
 
     The choice is fixed so that no plan is picked for its looks. The state must have polygons.
@@ -112,13 +127,16 @@ def sampled_maps(results: ResultsReader, ensemble: str) -> Figure:
     Args:
         results: The results, as `manymaps.open` returns them.
         ensemble: The name of an ensemble.
+        match_cores: Whether to give each district the label of the one that it is matched with in
+            the reference plan, which the state's `cores` names.
 
     Returns:
         A Matplotlib figure.
     """
     draws = Draws.with_plans(results, ensemble)
-    plans = [
-        (f"Chain {chain}, step {steps:,}", draws.last_plan(chain), ())
-        for chain, steps in zip(draws.chains[:4], draws.steps, strict=False)
-    ]
-    return StateMap(results, draws.settings.state).figure(plans)
+    state_map, plans = StateMap(results, draws.settings.state), []
+    for chain, steps in zip(draws.chains[:4], draws.steps, strict=False):
+        plan = draws.last_plan(chain)
+        assignment, labels = state_map.matched(plan) if match_cores else (plan, [])
+        plans.append((f"Chain {chain}, step {steps:,}", assignment, labels))
+    return state_map.figure(plans)

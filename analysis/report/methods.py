@@ -6,7 +6,7 @@ from manymaps.analysis.draws import Draws
 from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
 from manymaps.sampler.target.formula import target_formula
 from manymaps.scoring.views import flat_settings
-from manymaps.store.records import StateRecord
+from manymaps.store.records import EnsembleRecord, StateRecord
 from manymaps.study.ensembles import Ensemble
 
 UNKNOWN_METHOD = "These plans were not drawn by a method of manymaps. Its record of them follows."
@@ -38,13 +38,13 @@ def target(draws: Draws) -> list[str]:
     return lines
 
 
-def settings(draws: Draws) -> list[tuple[str, str, str]]:
-    """List each setting that applies to the ensemble, with its value and its meaning."""
-    fields = type(Ensemble.stored(draws.record).settings).model_fields
+def settings(record: EnsembleRecord) -> list[tuple[str, str, str]]:
+    """List each setting that applies to an ensemble or a search, with its value and its meaning."""
+    fields = type(Ensemble.stored(record).settings).model_fields
     meanings = {key: field.description for key, field in fields.items()}
     return [
         (key, str(value), meanings.get(key) or "")
-        for key, value in flat_settings(draws.record).items()
+        for key, value in flat_settings(record).items()
         if value not in (None, "[]", "{}")
     ]
 

@@ -11,7 +11,12 @@ import jinja2
 from matplotlib.figure import Figure
 
 from manymaps.analysis import figures, wording
-from manymaps.analysis.comparison.by_score import Comparison, beyond_all, compare_with
+from manymaps.analysis.comparison.by_score import (
+    Comparison,
+    beyond_all,
+    compare_with,
+    keeps_all_cores,
+)
 from manymaps.analysis.diagnostics import convergence
 from manymaps.analysis.diagnostics.agreement import agreements
 from manymaps.analysis.diagnostics.convergence import Diagnosis, Row
@@ -19,10 +24,12 @@ from manymaps.analysis.draws import Draws, shares_of
 from manymaps.analysis.figures import charts
 from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.reference_plans import Plans, ReferencePlan, as_list, find_plans, named_plan
-from manymaps.analysis.report import methods
+from manymaps.analysis.report import definitions, methods
 from manymaps.errors import counted
+from manymaps.geography.settings import StateSettings
 
 REPORT = "report.html"
+HISTOGRAMS = 8  # in one figure
 WIDE_TOLERANCE = 0.1  # above it, the fraction may have been meant as a percentage
 
 
@@ -77,6 +84,7 @@ def render(
         if states[each.state].projection
     ]
     return _template().render(
+        results=results,
         manifest=manifest,
         states=states,
         references=references,
@@ -100,6 +108,15 @@ def _section(draws: Draws, references: list[ReferencePlan], shares: list[str]) -
     section = Section(draws, diagnosis, comparisons, [], [])
     if not draws.plans:
         return section
+    known = {row["score"] for row in diagnosis.rows if row["rank"] is None and not row["election"]}
+    own = [score for score in definitions.own_scores(draws) if score in known]
+    for first in range(0, len(own), HISTOGRAMS):
+        figure = figures.score_histograms(
+            results, name, own[first : first + HISTOGRAMS], references
+        )
+        section.outcomes.append(
+            _captioned(figure, "The study's own scores, as Methods defines them.")
+        )
     for share in dict.fromkeys([*elections, *shares]):
         caption = (
             f"{draws.share_title(share)}. Each plan's districts are put in order of that share, and"
@@ -151,19 +168,20 @@ def _captioned(figure: Figure, caption: str) -> CaptionedFigure:
     return CaptionedFigure(base64.b64encode(charts.png(figure)).decode(), caption)
 
 
-def _headlines(rows: list[Row]) -> list[Row]:
-    """Keep the rows of the headline scores: election by election, then the scores of shape."""
+def _headlines(rows: list[Row], state: StateSettings) -> list[Row]:
+    """Keep the rows of the headline scores: election by election, then the state's, then shape."""
     elections = [*dict.fromkeys(row["election"] for row in rows if row["election"]), None]
+    scores = [*definitions.headline_scores(state), *wording.HEADLINES]
     return sorted(
-        (row for row in rows if row["score"] in wording.HEADLINES),
-        key=lambda row: (elections.index(row["election"]), wording.HEADLINES.index(row["score"])),
+        (row for row in rows if row["score"] in scores and not row.get("rank")),
+        key=lambda row: (elections.index(row["election"]), scores.index(row["score"])),
     )
 
 
 def _worst_ranks(rows: list[Row]) -> list[Row]:
     """Keep every score, and of each share's ranks the one that is furthest from converging."""
     brief = []
-    for _, group in groupby(rows, lambda row: (row["score"], row["election"])):
+    for _, group in groupby(rows, lambda row: (row["score"], row["election"], not row["rank"])):
         ranks = list(group)
         remark = f", the worst of {len(ranks)}" if len(ranks) > 1 else ""
         brief.append(max(ranks, key=convergence.shortfall) | {"remark": remark})
@@ -171,7 +189,8 @@ def _worst_ranks(rows: list[Row]) -> list[Row]:
 
 
 def _unusual(row: Row) -> bool:
-    return not row["forced"] and not row["low"] <= row["value"] <= row["high"]
+    is_judged = not row["forced"] and not keeps_all_cores(row)
+    return is_judged and not row["low"] <= row["value"] <= row["high"]
 
 
 def _template() -> jinja2.Template:
@@ -196,7 +215,15 @@ def _template() -> jinja2.Template:
         "size": wording.size,
     }
     environment.filters |= filters
-    environment.tests |= {"unusual": _unusual, "beyond_all": beyond_all}
-    environment.globals |= {"methods": methods, "convergence": convergence}
+    environment.tests |= {
+        "unusual": _unusual,
+        "beyond_all": beyond_all,
+        "keeping_all_cores": keeps_all_cores,
+    }
+    environment.globals |= {
+        "methods": methods,
+        "definitions": definitions,
+        "convergence": convergence,
+    }
     environment.globals["WIDE_TOLERANCE"] = WIDE_TOLERANCE
     return environment.get_template("report.html.jinja")

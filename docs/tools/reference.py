@@ -27,6 +27,8 @@ from manymaps.study.tables import Weights, keys_of
 
 NOTICE = "<!-- `make docs` writes this page from the code. Edit the code, and not the page. -->"
 RETURNED = (Plan, Check, ExactNestings)  # classes that the API returns and does not export
+# Members that the package's own modules share, and that are no part of the API.
+INTERNAL = {"Results.reading", "Results.views", "DualGraph.name_edges", "DualGraph.name_units"}
 
 
 def write_reference(folder: Path) -> None:
@@ -198,6 +200,8 @@ def _class(cls: type) -> Iterator[str]:
     for name, member in inspect.getmembers_static(cls):
         function = getattr(cls, name, None)
         if name.startswith("_") or hasattr(Exception, name) or not function.__doc__:
+            continue
+        if f"{cls.__name__}.{name}" in INTERNAL:
             continue
         if isinstance(member, property | cached_property):
             yield f"### `{cls.__name__}.{name}`"

@@ -63,7 +63,8 @@ def _metrics(draws: Draws, screening: Screening) -> Iterator[tuple[str, float]]:
     for score, row in screening.rows.items():
         prefix = "" if score.election is None else f"{metric_name(score.election)}."
         if score.rank is None:
-            yield from ((f"{prefix}{score.score}.{name}", row[name]) for name in STATISTICS)
+            stem = prefix + metric_name(score.score)
+            yield from ((f"{stem}.{name}", row[name]) for name in STATISTICS)
         else:
             groups.setdefault(f"{prefix}{RANKED_SHARE}.worst", []).append(row)
     for group, rows in groups.items():
@@ -112,4 +113,5 @@ def _figures(draws: Draws, screening: Screening) -> "Iterator[tuple[str, Figure]
 def metric_name(text: str) -> str:
     """Return a name as a unique key for MLflow, which refuses most punctuation."""
     safe = re.sub(r"[^\w -]", "_", text)[:100]
-    return safe if safe == text else f"{safe}-{digest(text)[:6]}"
+    # "worst" begins metrics of our own.
+    return safe if safe == text != "worst" else f"{safe}-{digest(text)[:6]}"

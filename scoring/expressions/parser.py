@@ -201,6 +201,8 @@ class Parser:
     def _function(self, node: Node, level: Level) -> Expression:
         name, arguments = node["function_name"].lower(), node.get("arguments", [])
         given = [each["expression"] for each in arguments]
+        if node.get("schema", "main") != "main":  # DuckDB reads x.f(y) as f(x, y)
+            raise self._fault(node, f"write {name}(x), and not x.{name}().")
         is_aggregate = name in (*AGGREGATES, "count_star")
         extras = node["distinct"] or "orders" in node["order_bys"] or node["export_state"]
         if (
@@ -219,7 +221,10 @@ class Parser:
         if name in OF_ANY_NUMBER and given:
             return fold(OF_ANY_NUMBER[name], [self.read(each, level) for each in given])
         if (name, len(given)) in FUNCTIONS:
-            return FUNCTIONS[name, len(given)](*(self.read(each, level) for each in given))
+            operands = [self.read(each, level) for each in given]
+            if name == "round" and len(operands) == 2 and operands[1].kind == Kind.NUMBER:
+                raise self._fault(node, "round takes a whole number of digits.")
+            return FUNCTIONS[name, len(given)](*operands)
         known = [*(each for each, _ in FUNCTIONS), *OF_ANY_NUMBER, *AGGREGATES, "if", "holds"]
         if name in known:
             raise self._fault(node, f"{name} does not take {len(given)} arguments.")
@@ -240,7 +245,8 @@ class Parser:
             raise self._fault(node, f"{name} takes one argument.", hint)
         if "filter" in node:
             kept = self.condition(node["filter"], Level.DISTRICT)
-            value = kept if value is constant(True) else apply(Op.IF, kept, value, None)
+            counts_all = name == "count_if" and value is constant(True)
+            value = kept if counts_all else apply(Op.IF, kept, value, None)
         return AGGREGATES[name](value)
 
     def _holds(self, node: Node, given: list[Node], level: Level) -> Expression:

@@ -3,7 +3,7 @@
 The built-in columns are read from the files in `sql/`, so each has one definition.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +16,7 @@ from manymaps.sampler.core.overlaps import MOST, PAIRS, SPLIT
 from manymaps.sampler.core.program import Op
 from manymaps.scoring.engine import definition
 from manymaps.scoring.expressions import inputs
-from manymaps.scoring.expressions.parser import Parser
+from manymaps.scoring.expressions.parser import Names, Parser
 from manymaps.scoring.expressions.syntax import parse, select_list
 from manymaps.scoring.expressions.tree import (
     LARGEST,
@@ -32,10 +32,8 @@ from manymaps.scoring.expressions.tree import (
     smallest,
 )
 
-MAX_OPERATIONS, MAX_HEIGHT = (
-    2000,
-    200,
-)  # of an expression, with the scores that it names written out
+# Of an expression, with the scores that it names written out.
+MAX_OPERATIONS, MAX_HEIGHT = 2000, 200
 MAX_SCORES = 200  # of one state
 KEYS = (
     "ensemble",
@@ -124,7 +122,7 @@ class Scope:
             raise InputError(f"a state can have at most {MAX_SCORES} scores of its own.")
         for level, texts in ((Level.DISTRICT, state.district_scores), (Level.PLAN, state.scores)):
             for name, text in texts.items():
-                if name.lower() in (*KEYS, "districts") or self._find(name, level):
+                if name.lower() in _reserved(level) or self._find(name, level):
                     raise InputError(
                         f'a score cannot be called "{name}": the views have a column so named.',
                         "Give it another name.",
@@ -133,16 +131,8 @@ class Scope:
 
     def parse(self, text: str, level: Level, what: str, is_condition: bool = False) -> Formula:
         """Parse a district or a plan expression. `what` names it in an error."""
-        self._uses, parser = set(), Parser(text, self)
-        try:
-            expression = (parser.condition if is_condition else parser.read)(parse(text), level)
-            if expression.height > MAX_HEIGHT or len(in_order([expression])) > MAX_OPERATIONS:
-                raise InputError(
-                    f"with the scores that it names, it has more than {MAX_OPERATIONS:,} operations"
-                    f" or nests more than {MAX_HEIGHT}."
-                )
-        except InputError as error:
-            raise InputError(f"{what} is wrong: {error}") from None
+        self._uses = set()
+        expression = read_expression(text, self, level, what, is_condition)
         return Formula(text, expression, frozenset(self._uses))
 
     def column(self, path: list[str], level: Level) -> Expression:
@@ -216,46 +206,106 @@ class Scope:
         return AGGREGATES[group](self._districts.column([name], Level.DISTRICT))
 
     def _of_election(self, election: str, name: str, level: Level) -> Expression:
-        elections = self.state.elections
-        spelled = next((each for each in elections if each.lower() == election.lower()), election)
-        election = election if election in elections else spelled
-        if election not in elections:
-            raise InputError(f'there is no election "{election}".', suggestion(election, elections))
+        election = find_election(election, self.state.elections)
         self._uses.add(("election", election))
-        votes = dict(zip(("ours", "theirs"), elections[election].values(), strict=True))
-        query = contests = _Query(
-            "contests", Level.DISTRICT, lambda path: self.tally(votes[path[0]])
-        )
-        known = ["share", "won", "tied", "competitive", "votes"]
-        if level == Level.PLAN:
-            query = _Query(
-                "outcomes", level, lambda path: AGGREGATES[path[0]](contests.get(path[1]))
-            )
-            known = ["seats", "ties", "competitive_districts", "efficiency_gap", "declination"]
-        if name.lower() not in known:
-            owner = "a plan" if level == Level.PLAN else "a district"
-            raise InputError(
-                f'an expression cannot use "{name}" of an election for {owner}.',
-                f"It can use {listing(known)}.",
-            )
-        return query.get(name.lower())
+        ours, theirs = map(self.tally, self.state.elections[election].values())
+        return election_score(name, ours, theirs, level)
 
     def _implied_scores(self) -> Iterator[tuple[str, Formula]]:
         """The plan scores that follow from the state's regions, its `cores` and its elections."""
         state = self.state
         for column in state.graph.regions:
-            names = f"split_{column}", f"{column}_district_pairs", f"{column}_most_districts"
-            for name, measure in zip(names, REGION_MEASURES, strict=True):
+            for measure, name in region_scores(column).items():
                 yield name, Formula(name, _region_measure(column, measure))
         if state.cores is not None:
             retention = measured(Input(inputs.CORES, state.cores), Level.PLAN)
             yield "core_retention", Formula("core_retention", retention)
-        held = [name for name in state.elections if name not in state.composites]
-        if len(held) > 1 and len({next(iter(state.elections[name])) for name in held}) == 1:
-            seats = [self._of_election(name, "seats", Level.PLAN) for name in held]
-            mean = apply(Op.DIVIDE, fold(Op.ADD, seats), len(held))
-            uses = frozenset(("election", name) for name in held)
-            yield "mean_seats", Formula(f"the mean seats of {held}", mean, uses)
+        if votes := mean_seats_votes(state.elections, state.composites):
+            seats = [
+                election_score("seats", self.tally(ours), self.tally(theirs), Level.PLAN)
+                for ours, theirs in votes.values()
+            ]
+            mean = apply(Op.DIVIDE, fold(Op.ADD, seats), len(votes))
+            uses = frozenset(("election", name) for name in votes)
+            yield "mean_seats", Formula(f"the mean seats of {list(votes)}", mean, uses)
+
+
+def read_expression(
+    text: str, names: Names, level: Level, what: str, is_condition: bool = False
+) -> Expression:
+    """Parse a user's text, within the limits on its size. `what` names it in an error."""
+    parser = Parser(text, names)
+    try:
+        expression = (parser.condition if is_condition else parser.read)(parse(text), level)
+        if expression.height > MAX_HEIGHT or len(in_order([expression])) > MAX_OPERATIONS:
+            raise InputError(
+                f"with the scores that it names, it has more than {MAX_OPERATIONS:,} operations"
+                f" or nests more than {MAX_HEIGHT}."
+            )
+    except InputError as error:
+        raise InputError(f"{what} is wrong: {error}") from None
+    return expression
+
+
+def find_election(name: str, elections: Collection[str]) -> str:
+    """The election of that name, which may be written in another case."""
+    if name in elections:
+        return name
+    for each in elections:
+        if each.lower() == name.lower():
+            return each
+    raise InputError(f'there is no election "{name}".', suggestion(name, elections))
+
+
+def election_score(name: str, ours: Expression, theirs: Expression, level: Level) -> Expression:
+    """A district's or a plan's score in an election, from the two parties' votes in a district."""
+    votes = {"ours": ours, "theirs": theirs}
+    query = contests = _Query("contests", Level.DISTRICT, lambda path: votes[path[0]])
+    known = ["share", "won", "tied", "competitive", "votes"]
+    if level == Level.PLAN:
+        query = _Query("outcomes", level, lambda path: AGGREGATES[path[0]](contests.get(path[1])))
+        known = ["seats", "ties", "competitive_districts", "efficiency_gap", "declination"]
+    if name.lower() not in known:
+        owner = "a plan" if level == Level.PLAN else "a district"
+        raise InputError(
+            f'an expression cannot use "{name}" of an election for {owner}.',
+            f"It can use {listing(known)}.",
+        )
+    return query.get(name.lower())
+
+
+def mean_seats_votes(
+    elections: dict[str, dict[str, str]], composites: Collection[str]
+) -> dict[str, list[str]]:
+    """The elections that `mean_seats` averages, each with its party's column and then the other's.
+
+    Its party is the first of the first election, wherever the others list it. Composites would
+    count votes twice. It is empty if there is one election, or if any lacks that party.
+    """
+    held = {name: parties for name, parties in elections.items() if name not in composites}
+    if len(held) < 2:
+        return {}
+    party = next(iter(next(iter(held.values()))))
+    if any(party not in parties for parties in held.values()):
+        return {}
+    return {
+        name: [parties[each] for each in sorted(parties, key=lambda each: each != party)]
+        for name, parties in held.items()
+    }
+
+
+def region_scores(column: str) -> dict[str, str]:
+    """The names of the scores of a column of regions, by their keys in REGION_MEASURES."""
+    names = f"split_{column}", f"{column}_district_pairs", f"{column}_most_districts"
+    return dict(zip(REGION_MEASURES, names, strict=True))
+
+
+def _reserved(level: Level) -> list[str]:
+    """The names that no score can take, besides those of the columns that it can use."""
+    if level == Level.DISTRICT:
+        return [*KEYS, "districts"]
+    # Results list a plan's scores beside those of its elections.
+    return [*KEYS, "districts", "election", "ranked_share", *select_list(definition("outcomes"))]
 
 
 def _region_measure(column: str, measure: str) -> Expression:

@@ -32,8 +32,13 @@ def parse(text: str) -> Node:
     """The tree of one expression. Anything more, such as a FROM clause, is refused."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"it has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
+    if not text.strip():
+        raise InputError("it is empty.")
     try:
+        text.encode()
         parsed = _statements(text)
+    except UnicodeEncodeError:  # as from a command line in another encoding
+        raise InputError("it has a character that is not Unicode text.") from None
     except RecursionError:
         raise _too_deep() from None
     if parsed["error"] and parsed["error_type"] != "parser":  # as for a statement that is no query
@@ -49,6 +54,8 @@ def parse(text: str) -> Node:
         raise _not_one()
     if _depth(expressions[0]) > MAX_DEPTH:
         raise _too_deep()
+    if mark := next((n for n in nodes(expressions[0]) if n["class"] == "PARAMETER"), None):
+        raise fault_at(text, mark, "it cannot have a parameter, such as ? or $name.")
     return expressions[0]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from manymaps.analysis.results import Results
-from manymaps.analysis.stored_plans import district_frame, unit_frame
+from manymaps.analysis.stored_plans import district_frame, typed_labels, unit_frame
 from manymaps.api.adding import NewEnsemble
 from manymaps.errors import InputError, suggestion
 from manymaps.geography.plans import NamedPlan
@@ -24,6 +24,7 @@ from manymaps.sampler.core.changes import whole_plans
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.predicate import RETRIES, WithPredicate
 from manymaps.sampler.target.around import plan_around
+from manymaps.scoring.cores import matched_plan
 from manymaps.store.records import ChainOrigin
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.reading import StudySource, read_study
@@ -51,6 +52,16 @@ class Plan:
         """Each unit's district, from 1, as a Series indexed by unit id."""
         return pd.Series(self.districts, self.chain.units, name="district")
 
+    def matched_assignment(self) -> pd.Series:
+        """Label each unit's district after the reference plan, which the state's `cores` names.
+
+        Returns:
+            The label of the reference plan's district that it is matched with, by unit id.
+        """
+        plan = self._matched()
+        labels = typed_labels(plan.labels)[plan.assignment]
+        return pd.Series(labels, self.chain.units, name="district")
+
     def total(self, tally: str = "population") -> pd.Series:
         """Sum one of the state's columns by district.
 
@@ -76,11 +87,15 @@ class Plan:
         tables = self.chain._prepared_state.scorer.score_plan(self._named())
         return {name: table.to_pandas() for name, table in tables.items()}
 
-    def to_geodataframe(self, dissolve: bool = False) -> "GeoDataFrame":
+    def to_geodataframe(
+        self, dissolve: bool = False, *, match_cores: bool = False
+    ) -> "GeoDataFrame":
         """Return the plan as a GeoDataFrame. The state must have been given as polygons.
 
         Args:
             dissolve: Whether to join each district's units into one row, and sum their counts.
+            match_cores: Whether to give each district the label of the one that it is matched with in
+                the reference plan, which the state's `cores` names.
 
         Returns:
             A row for each unit, in the order of the input, with its id (`unit`), `district`,
@@ -88,7 +103,7 @@ class Plan:
             are in the state's equal-area projection, in metres.
         """
         frame = district_frame if dissolve else unit_frame
-        return frame(self.chain.graph, self._named())
+        return frame(self.chain.graph, self._matched() if match_cores else self._named())
 
     def to_gerrychain(self, updaters: dict[str, Any] | None = None) -> Any:
         """Return the plan as a GerryChain `Partition`. This needs GerryChain.
@@ -103,6 +118,9 @@ class Plan:
 
         assignment = dict(zip(self.chain.graph.unit, self.districts.tolist(), strict=True))
         return Partition(self.chain.gerrychain_graph, assignment, updaters)
+
+    def _matched(self) -> NamedPlan:
+        return matched_plan(self.chain._prepared_state.state, self.districts - 1)
 
     def _named(self) -> NamedPlan:
         return NamedPlan(self.districts - 1, [str(i + 1) for i in range(self.districts.max())])

@@ -1,7 +1,9 @@
 """Exports plans, ensembles and graphs as files for other tools."""
 
 import json
+import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import networkx as nx
@@ -21,10 +23,14 @@ from manymaps.errors import InputError
 from manymaps.geography.graph import DualGraph
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
+from manymaps.jit import Array
+from manymaps.scoring.cores import CoreMatcher
 from manymaps.store.formats.ensemble_files import write_ben, write_jsonl
 from manymaps.store.formats.plan_csv import new_file, write_plan_csv
 from manymaps.store.records import EnsembleRecord
 
+log = logging.getLogger(__name__)
+LARGEST_NUMBER = 2**16 - 1  # of a district in a BEN file
 POLYGONS = (".geojson", ".gpkg", ".parquet")
 ENSEMBLES = {".ben": write_ben, ".jsonl": write_jsonl}
 
@@ -38,6 +44,7 @@ def export(
     step: int | None = None,
     plan: str | None = None,
     state: str | None = None,
+    match_cores: bool = False,
 ) -> None:
     """Write a plan, an ensemble or a state's graph to a file for other tools.
 
@@ -54,6 +61,8 @@ def export(
         step: The step of a sampled plan, counted from 1.
         plan: The name of a plan in the study, to write in place of a sampled one.
         state: The state of a named plan or a graph. It may be left out if there is only one.
+        match_cores: Whether to give each district the label of the one that it is matched with in
+            the reference plan, which the state's `cores` names.
     """
     results, suffix = Results(out), Path(file).suffix.lower()
     if suffix not in (".csv", ".json", *POLYGONS, *ENSEMBLES):
@@ -63,27 +72,49 @@ def export(
             raise InputError("a graph or a named plan belongs to a state, and not to an ensemble.")
     elif (suffix in ENSEMBLES) != (step is None):
         raise InputError("give a step for one plan, and none for .ben or .jsonl.")
+    if suffix == ".json" and match_cores:
+        raise InputError("a graph keeps its plans' own labels.", "Export a plan to match it.")
 
     if suffix == ".json":
         _write_graph(choose_state(results, state), file)
     elif suffix in ENSEMBLES:
-        _write_ensemble(results, choose_ensemble(results, ensemble), chain, file)
+        _write_ensemble(results, choose_ensemble(results, ensemble), chain, match_cores, file)
     else:
-        _write_plan(*choose_plan(results, ensemble, chain, step, plan, state), file)
+        _write_plan(*choose_plan(results, ensemble, chain, step, plan, state, match_cores), file)
 
 
 def _write_ensemble(
-    results: Results, record: EnsembleRecord, chain: int | None, file: str | os.PathLike[str]
+    results: Results,
+    record: EnsembleRecord,
+    chain: int | None,
+    match_cores: bool,
+    file: str | os.PathLike[str],
 ) -> None:
-    by_row = np.argsort(results.state(record.settings.state).graph.row)
-    batches = (batch[:, by_row] for batch in sampled_plans(results, record, chain, None))
+    state = results.state(record.settings.state)
+    by_row, batches = np.argsort(state.graph.row), sampled_plans(results, record, chain, None)
+    if match_cores:
+        batches = _matched(batches, CoreMatcher(state, record.settings.districts))
     with new_file(file) as partial:
-        ENSEMBLES[Path(file).suffix.lower()](batches, partial)
+        ENSEMBLES[Path(file).suffix.lower()]((batch[:, by_row] for batch in batches), partial)
+
+
+def _matched(batches: Iterator[Array], matcher: CoreMatcher) -> Iterator[Array]:
+    """Give plans the reference plan's labels, or their places if a file cannot hold those."""
+    numbers = typed_labels(matcher.labels)
+    if numbers.dtype.kind != "i" or numbers.max() > LARGEST_NUMBER:
+        numbers = np.arange(1, len(numbers) + 1)
+        log.warning(
+            "An ensemble's file holds small numbers only, so 1, 2, ... stand for districts %s.",
+            ", ".join(matcher.labels),
+        )
+    return (numbers[matcher.renumber(batch - 1)] for batch in batches)
 
 
 def _write_plan(graph: DualGraph, plan: NamedPlan, file: str | os.PathLike[str]) -> None:
     if Path(file).suffix.lower() == ".csv":
-        rows = pd.DataFrame({"unit": graph.unit, "district": typed_labels(plan)[plan.assignment]})
+        rows = pd.DataFrame(
+            {"unit": graph.unit, "district": typed_labels(plan.labels)[plan.assignment]}
+        )
         write_plan_csv(rows.iloc[np.argsort(graph.row)], file)
         return
     shapes = district_frame(graph, plan).to_crs("EPSG:4326")
@@ -101,7 +132,7 @@ def _write_graph(state: State, file: str | os.PathLike[str]) -> None:
     for name, plan in state.plans.items():
         taken = name in ("id", "unit") or any(name in data for _, data in graph.nodes(data=True))
         districts = dict(
-            zip(graph, typed_labels(plan)[plan.assignment[by_row]].tolist(), strict=True)
+            zip(graph, typed_labels(plan.labels)[plan.assignment[by_row]].tolist(), strict=True)
         )
         nx.set_node_attributes(graph, districts, f"plan_{name}" if taken else name)
     with new_file(file) as partial:

@@ -21,6 +21,9 @@ def export(
     step: Annotated[int | None, Option(help="Picks one plan of the ensemble.")] = None,
     plan: Annotated[str | None, Option(help="A named plan.")] = None,
     state: State = None,
+    match_cores: Annotated[
+        bool, Option("--match-cores", help="Label districts after the plan that `cores` names.")
+    ] = False,
 ) -> None:
     """Write a plan, an ensemble or a graph for another tool.
 
@@ -29,7 +32,16 @@ def export(
     """
     from manymaps.api.exporting import export
 
-    export(out, file, ensemble=ensemble, chain=chain, step=step, plan=plan, state=state)
+    export(
+        out,
+        file,
+        ensemble=ensemble,
+        chain=chain,
+        step=step,
+        plan=plan,
+        state=state,
+        match_cores=match_cores,
+    )
 
 
 @app.command("import")

@@ -17,7 +17,8 @@ State = Annotated[
     str | None, Option(help="Only this state's ensembles. Needed if a plan file's ids fit several.")
 ]
 Shares = Annotated[
-    list[str] | None, Option(help='Also rank districts by a ratio of tallies, such as "black/vap".')
+    list[str] | None,
+    Option(help='Also rank districts by a district score, or an expression such as "black / vap".'),
 ]
 DIAGNOSTICS = ["score", "election", "rank", "mean", "mcse", "rhat", "ess_bulk", "ess_tail"]
 DIAGNOSTICS += ["converged", "autocorrelation_100", "first_10_distance", "chain_distance"]
