@@ -36,6 +36,8 @@ nav:
   - Drawing plans:
       - inputs.md
       - studies.md
+      - expressions.md
+      - recipes.md
       - chains.md
   - Reading results:
       - scores.md

@@ -128,7 +128,8 @@ class StateSettings(Settings):
     )
     regions: Annotated[list[Name], AS_LIST] = Field(
         default=[],
-        description="These name more columns of labels, such as cities. The columns of an"
+        description="These name more columns of labels, such as cities, whose splits are scored."
+        " The columns of an"
         " ensemble's `surcharge` are added without being listed here.",
     )
     crs: str | None = Field(
@@ -161,7 +162,8 @@ class StateSettings(Settings):
     )
     cores: Name | None = Field(
         default=None,
-        description="This names one of `plans` as the reference for the score `core_retention`.",
+        description="This names one of `plans` as the reference plan, for the score `core_retention`"
+        " and for labelling districts with `--match-cores`.",
     )
     plans: dict[Name, Name | PlanFile] = Field(
         default={},

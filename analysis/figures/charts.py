@@ -16,6 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from manymaps.analysis.diagnostics import mixing
 from manymaps.analysis.draws import Series
+from manymaps.analysis.wording import percent
 from manymaps.store.scan import Array
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Plans are in warm ones.
@@ -24,7 +25,7 @@ PLAN_STYLES = (("#D55E00", "o", "-"), ("#000000", "D", "--"), ("#882255", "^", "
 FILL = "#A9CCE3"
 RANK = "Districts, from the lowest share to the highest"
 WIDTH = 8.0  # inches
-MOST_BARS = 50
+MOST_BARS, LABELLED_BARS = 50, 8
 TRACE_POINTS, TRACE_CHAINS = 1000, 12
 Style = dict[str, Any]
 Marks = Sequence[tuple[str, Any]]  # each plan's name, and its value or values
@@ -118,7 +119,7 @@ def mark_values(axes: Axes, plans: Marks) -> None:
 
 
 def bars(axes: Axes, values: Array, shift: float = 0, width: float = 0.85, **style: Any) -> None:
-    """Draw a bar for the share of plans at each whole number."""
+    """Draw a bar for the share of plans at each value."""
     found, counts = np.unique(values, return_counts=True)
     drawn = axes.bar(found + shift, counts / len(values), width, color=style.get("color", FILL))
     drawn[0].set_gid(style.get("gid"))
@@ -138,6 +139,10 @@ def histogram(axes: Axes, values: Array, name: str) -> None:
         first = distinct[0] - (0.5 if whole else 0)
         values = first + (np.floor((values - first) / width) + 0.5) * width
     bars(axes, values, width=0.85 * width, gid=name)
+    if span <= LABELLED_BARS * gap:  # a rare count matters, and its bar is too low to see
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
+        axes.bar_label(axes.containers[-1], fmt=percent, fontsize=7, padding=2, bbox=backing)  # type: ignore[arg-type]
+        axes.margins(y=0.15)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole, min_n_ticks=1))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from manymaps.analysis.draws import Draws
 from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
 from manymaps.sampler.target.formula import target_formula
+from manymaps.sampler.settings import GOAL_KEYS
 from manymaps.scoring.views import flat_settings
 from manymaps.store.records import EnsembleRecord, StateRecord
 from manymaps.study.ensembles import Ensemble
@@ -45,7 +46,7 @@ def settings(record: EnsembleRecord) -> list[tuple[str, str, str]]:
     return [
         (key, str(value), meanings.get(key) or "")
         for key, value in flat_settings(record).items()
-        if value not in (None, "[]", "{}")
+        if value not in (None, "[]", "{}") and key not in GOAL_KEYS  # goals get a sentence
     ]
 
 
