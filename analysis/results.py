@@ -141,7 +141,7 @@ class Results(ResultsReader):
 
         Args:
             ensemble: Keeps only the pairs that include this ensemble.
-            shares: Ratios of two tallies, such as `"black/vap"`, by which to rank the districts,
+            shares: District scores or district expressions, by which to rank the districts,
                 besides each election's share of the vote.
 
         Returns:
@@ -186,7 +186,7 @@ class Results(ResultsReader):
             ensemble: The name of one ensemble. By default, all those of the plan's state.
             state: Keeps only this state's ensembles. It is needed if the ids in an assignment file
                 fit several states.
-            shares: For an ensemble around a plan, ratios of two tallies, such as `"black/vap"`, by
+            shares: For an ensemble around a plan, district scores or district expressions, by
                 which to rank the districts, besides each election's share of the vote.
 
         Returns:

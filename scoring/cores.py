@@ -5,10 +5,11 @@ import numpy as np
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
-from manymaps.jit import Array, frozen, kernel
-from manymaps.sampler.core.matching import Matching, clear_row, empty_matching, matched_total
+from manymaps.jit import Array, frozen
+from manymaps.sampler.core.matching import empty_matching
 from manymaps.scoring.expressions.inputs import CORES, StateInputs
 from manymaps.scoring.expressions.tree import Input
+from manymaps.scoring.kernels.core_matches import match_plans
 
 
 class CoreMatcher:
@@ -47,7 +48,7 @@ class CoreMatcher:
         `plans` is [plan, unit], with districts from 0.
         """
         found = np.empty((len(plans), self._districts), np.int32)
-        _match(frozen(plans, np.int32), self._reference, self._people, self._matching, found)
+        match_plans(frozen(plans, np.int32), self._reference, self._people, self._matching, found)
         return found
 
     def renumber(self, plans: Array) -> Array:
@@ -63,24 +64,3 @@ def matched_plan(state: State, assignment: Array) -> NamedPlan:
     matcher = CoreMatcher(state, int(assignment.max()) + 1)
     used, districts = np.unique(matcher.renumber(assignment[None])[0], return_inverse=True)
     return NamedPlan(districts, [matcher.labels[each] for each in used])
-
-
-@kernel
-def _match(plans: Array, reference: Array, people: Array, matching: Matching, found: Array) -> None:
-    """Match each plan afresh, with its districts as rows in the order of their first units."""
-    for plan in range(len(plans)):
-        for row in range(len(matching.price)):
-            clear_row(matching, row)
-            matching.price[row] = 0
-        row_of, rows = found[plan], 0
-        for district in range(len(row_of)):
-            row_of[district] = -1
-        for unit in range(len(reference)):
-            district = plans[plan, unit]
-            if row_of[district] < 0:
-                row_of[district] = rows
-                rows += 1
-            matching.gain[row_of[district], reference[unit]] += people[unit]
-        matched_total(matching)
-        for district in range(len(row_of)):
-            found[plan, district] = matching.column_of[row_of[district]]

@@ -262,6 +262,23 @@ def test_nested_plans_are_matched_and_text_labels_become_places(tmp_path, caplog
     assert labels["label"].tolist() == ["WXYZ"[place - 1] for place in plans.ravel()]
 
 
+def test_retention_of_the_tested_plan_gets_no_p_value(tmp_path):
+    graph = grid(4, 4)
+    for node, data in graph.nodes(data=True):
+        data.update(rows=node // 4, columns=node % 4)
+    state = {
+        "plans": {"rows": "rows", "columns": "columns"},
+        "scores": {"moved": "1 - core_retention"},
+    }
+    ensemble = {"method": "merge-split", "around": "rows", "districts": 4, "tolerance": 0.0}
+    study = graph_study(graph, tmp_path, state, **ensemble, steps=20, thin=5)
+    for cores, expected in (("columns", {"core_retention", "moved"}), ("rows", set())):
+        study["states"]["S"]["cores"] = cores
+        rows = run(study, tmp_path / "out", tracking=False).compare("rows", shares=["cut_edges"])
+        assert {"core_retention", "moved"} & set(rows["score"]) == expected
+        assert rows["p_value"].notna().all() and rows["rank"].max() == 4
+
+
 def test_a_released_store_takes_shares_and_has_no_matches(tmp_path):
     shutil.unpack_archive(Path(__file__).parent / "data/format-1-rules.zip", tmp_path)
     results = manymaps.open(tmp_path / "out")

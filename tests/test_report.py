@@ -61,8 +61,9 @@ def test_in_a_browser_it_stands_alone_prints_and_keeps_names_as_text(synthetic_f
     )
     seen = json.loads(html.unescape(re.search(r"<pre>(.*?)</pre>", page, re.S)[1]))
     assert (seen["scripts"], seen["addresses"], seen["overflow"]) == (0, [], 0)
-    # Four plans' maps, the densities, three shares, two histograms, sampled maps, three checks.
-    assert len(seen["images"]) == 14 and all(seen["images"])
+    # Four plans' maps, the densities, mean seats, three shares, two histograms, sampled maps,
+    # and three checks.
+    assert len(seen["images"]) == 15 and all(seen["images"])
     assert f"Districting plans for {HOSTILE[0]}" in seen["text"]
     assert all(f'Plan "{name}"' in seen["text"] for name in HOSTILE)
     assert f"Seats ({HOSTILE[2]})" in seen["text"]

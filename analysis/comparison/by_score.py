@@ -78,7 +78,8 @@ def compare_with(
     standings: dict[tuple[int, Score], Row] = {}
     scores, untested = draws.scores(), {}
     if draws.around:
-        scores += draws.ranks(shares)
+        circular = p_values.circular_scores(draws)
+        scores = [each for each in scores if each not in circular] + draws.ranks(shares)
         untested = {i: p_values.why_no_p_values(draws, each) for i, each in fitting.items()}
     values = {i: each.values(draws, scores) for i, each in fitting.items()}
     for series in draws.series(scores if fitting else []):

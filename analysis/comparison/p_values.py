@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from manymaps.analysis.diagnostics.branches import has_every_branch
-from manymaps.analysis.draws import Draws
+from manymaps.analysis.draws import Draws, Score
 from manymaps.analysis.reference_plans import ReferencePlan, partition_key, start_plan
 from manymaps.analysis.wording import p_value
 from manymaps.errors import counted
+from manymaps.scoring.expressions.inputs import CORES
+from manymaps.scoring.expressions.scope import Scope
+from manymaps.scoring.expressions.tree import Level, inputs_of
 from manymaps.store.scan import Array
 
 P_VALUES = ["p_value", "p_low", "p_high"]
@@ -28,6 +31,24 @@ def why_no_p_values(draws: Draws, plan: ReferencePlan) -> str | None:
     else:
         return None
     return f'Ensemble "{draws.name}" gives plan "{plan.name}" no p-values, since {why}.'
+
+
+def circular_scores(draws: Draws) -> list[Score]:
+    """List the scores that rest on core retention, if that is measured against the tested plan.
+
+    Such a score singles the plan out however it was drawn, so it has no valid p-value.
+    """
+    if draws.state.settings.cores is None:
+        return []
+    state = draws.results.state(draws.settings.state)
+    centre, reference = state.plans.get(draws.around or ""), state.plans[state.cores or ""]
+    if centre is None or partition_key(centre.assignment) != partition_key(reference.assignment):
+        return []
+    return [
+        Score(name)
+        for name, formula in Scope(state).scores[Level.PLAN].items()
+        if any(each.source == CORES for each in inputs_of([formula.expression]))
+    ]
 
 
 def p_values(branches: Array, value: float) -> dict[str, float]:

@@ -110,7 +110,7 @@ def score_histograms(
     found = find_plans(results, plans, draws.settings.state)
     fitting = [plan for plan in found if plan.fits(draws)]
     for axes, score in zip(figure.axes, wanted, strict=False):
-        name = f"{ensemble}: {subsample(draws.steps, 1)}"
+        name = f"{ensemble}: {subsample(draws.steps, 1, draws.around)}"
         values = draws.one(score).defined()
         charts.histogram(axes, values, name)
         charts.mark_values(axes, [(plan.name, plan.value(score)) for plan in fitting])

@@ -61,7 +61,9 @@ def compare(
     state: State = None,
     share: Annotated[
         list[str] | None,
-        Option(help='Also give p-values for a ratio of tallies, such as "black/vap".'),
+        Option(
+            help='Also give p-values for a district score, or an expression such as "black / vap".'
+        ),
     ] = None,
     format: Format = "table",
 ) -> None:
