@@ -4,8 +4,8 @@ from pathlib import Path
 
 from manymaps.analysis.draws import Draws
 from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
-from manymaps.sampler.target.formula import target_formula
 from manymaps.sampler.settings import GOAL_KEYS
+from manymaps.sampler.target.formula import target_formula
 from manymaps.scoring.views import flat_settings
 from manymaps.store.records import EnsembleRecord, StateRecord
 from manymaps.study.ensembles import Ensemble
