@@ -79,6 +79,8 @@ def test_a_released_store_opens_verifies_and_reports(with_rules):
     assert not checked["skipped"].any()
     page = Path(results.report(plans="enacted")).read_text("utf-8")
     assert all(f"{name}" in page for name in results.names())
+    assert "rules: <code>frozen: 4</code>" in page and "maximize <code>seats for b in E" in page
+    assert "split_city" not in page  # which it has no column for
 
 
 def extend(folder):

@@ -116,6 +116,7 @@ def test_the_report_defines_and_compares_the_states_own_scores(own):
         "highsa plancount_if(part>0.25)" in methods and f"{ODD}a districtminority / rare" in methods
     )
     assert "The seats that blue wins, as a mean over the elections E, F." in methods
+    assert "Mean seats in S: The seats that blue wins" in findings
     assert f"({ODD}), the worst of" in text
     # The reference plan keeps its own cores, which is no finding.
     assert "Core retention: 1," in findings and "against these very districts" in findings

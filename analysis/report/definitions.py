@@ -1,5 +1,7 @@
 """Words what a study defined for itself: its scores, its rules and its searches' goals."""
 
+from collections.abc import Sequence
+
 from manymaps.analysis.draws import Draws
 from manymaps.analysis.reader import ResultsReader
 from manymaps.errors import listing
@@ -8,7 +10,7 @@ from manymaps.sampler.rule_settings import Goal
 from manymaps.sampler.settings import GOAL_KEYS
 from manymaps.scoring.expressions.scope import mean_seats_votes, region_scores
 from manymaps.store.records import EnsembleRecord
-from manymaps.study.rules import Requirements
+from manymaps.study.rules import HAS_ENERGY, Requirements
 
 REGION_MEANINGS = {
     "split": "How many regions of the column {} lie in more than one district.",
@@ -38,6 +40,20 @@ def implied_scores(state: StateSettings) -> dict[str, str]:
     return {name: meaning for name, meaning in meanings.items() if name not in state.scores}
 
 
+def stored_meanings(ensembles: Sequence[Draws], state: str) -> dict[str, str]:
+    """Say what each implied score of a state means, if any of its ensembles has that score.
+
+    Those that an earlier release stored have none until they are rescored.
+    """
+    return {
+        name: meaning
+        for draws in ensembles
+        if draws.settings.state == state
+        for name, meaning in implied_scores(draws.state.settings).items()
+        if name in draws.ledger.columns["plans"]
+    }
+
+
 def own_scores(draws: Draws) -> list[str]:
     """List the ensemble's stored plan scores that its study asked for, the user's own first."""
     state, stored = draws.state.settings, draws.ledger.columns["plans"]
@@ -47,7 +63,8 @@ def own_scores(draws: Draws) -> list[str]:
 def headline_scores(state: StateSettings) -> list[str]:
     """List the scores of a state's own that a summary gives: one for each thing that it asks."""
     splits = [region_scores(column)["split"] for column in state.regions]
-    return [*state.scores, "mean_seats", "core_retention", *splits]
+    wanted = ("mean_seats", "core_retention", *splits)
+    return [*state.scores, *(name for name in implied_scores(state) if name in wanted)]
 
 
 def rules(results: ResultsReader, record: EnsembleRecord) -> list[str]:
@@ -56,6 +73,7 @@ def rules(results: ResultsReader, record: EnsembleRecord) -> list[str]:
     if not given.model_dump(exclude_defaults=True):
         return []
     names = Requirements(record.settings, results.state(record.settings.state)).rule_names()
+    names = [name for name in names if name != HAS_ENERGY]
     return [*names, f"frozen: {listing(given.frozen)}"] if given.frozen else names
 
 

@@ -89,6 +89,7 @@ def render(
         states=states,
         references=references,
         sections=sections,
+        meanings={name: definitions.stored_meanings(ensembles, name) for name in states},
         agreements=agreements(
             results,
             [draws.name for draws in ensembles],
