@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 import numpy as np
+import pandas as pd
 
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.jit import Array
 from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.graph import Bounds
+from manymaps.scoring.expressions.inputs import CORES
+from manymaps.scoring.expressions.tree import inputs_of
 from manymaps.scoring.plan_values import PlanValues
 from manymaps.study.rules import BOUNDS, HAS_ENERGY, Requirements
 
@@ -27,8 +30,21 @@ def refuse_impossible_plan(
         raise InputError(
             *fault, "No target allows that. Move those units, or join them by an edge."
         )
+    if _is_its_own_reference(plan, requirements):
+        raise InputError(
+            "a rule or the energy reads core retention, which is measured against that very plan.",
+            "A target that is built on a plan cannot test it. Give `cores` another plan.",
+        )
     if lines := [*_population_fault(plan, population, bounds), *_rule_faults(plan, requirements)]:
         raise InputError("the target does not allow it.", *lines)
+
+
+def _is_its_own_reference(plan: NamedPlan, requirements: Requirements) -> bool:
+    """Whether the target measures core retention against the plan's own districts."""
+    read = inputs_of(formula.expression for formula in requirements.formulas())
+    references = (requirements.state.plans[name] for source, name in read if source == CORES)
+    own = pd.factorize(plan.assignment)[0]
+    return any(np.array_equal(pd.factorize(each.assignment)[0], own) for each in references)
 
 
 def _population_fault(plan: NamedPlan, population: Array, bounds: Bounds) -> Iterator[str]:

@@ -228,6 +228,17 @@ def test_what_could_not_be_exact_is_refused(around, keys, message):
         manymaps.check(around)
 
 
+@pytest.mark.parametrize(
+    "keys", [{"energy": "-core_retention"}, {"rules": {"require": "core_retention > 0.8"}}]
+)
+def test_a_target_that_is_built_on_the_plan_is_refused(around, keys):
+    around["states"]["S"]["cores"] = "enacted"
+    manymaps.check(around)
+    around["ensembles"]["e"] |= keys
+    with pytest.raises(manymaps.InputError, match="measured against that very plan"):
+        manymaps.check(around)
+
+
 def test_a_predicate_is_refused(around):
     with pytest.raises(manymaps.InputError, match="predicate cannot go with `around`"):
         manymaps.Chain(around, predicate=lambda plan: True)
