@@ -32,6 +32,11 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     assert verdicts == ["not ", "", ""]
     row = re.search(r"seats governor +(\d+) .* ([\d.]+)% ± [\d.]+%\n", followed)
     assert (int(row[1]), float(row[2])) == (4, pytest.approx(80, abs=5))
+    shape, seats, _ = map(
+        float, re.findall(r"(?m)(?: +\d+){3} +([\d.]+)(?: +[\d.]+){2}$", followed)[-3:]
+    )
+    assert shape < 0.01
+    assert seats > 0.1
 
 
 def test_the_reference_has_every_key_of_every_method(tmp_path):
