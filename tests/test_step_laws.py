@@ -1,4 +1,4 @@
-"""The law of one step from a fixed plan, under a surcharge, a rule and a tilted search."""
+"""The law of one step from a fixed plan, under a surcharge, a rule, a tilt and annealing."""
 
 import random
 
@@ -36,11 +36,16 @@ def our_steps(folder, table="ensembles", **settings):
     (setup,) = work.searches or [job.setup for job in work.jobs]
     order = np.argsort(setup.state.graph.unit.astype(int))
     start = Checkpoint(setup.spec.start(0).assignment)
-    states = (
-        take_steps(setup.spec.method, start, stream_key(i), new_budget(0, 1, 0, 10**9))
-        for i in range(STEPS)
-    )
-    return [canonical(state.plan.district[order].tolist()) for state in states]
+    if table == "searches":
+        plans = (setup.spec.advance(i, start, 1).checkpoint.assignment for i in range(STEPS))
+    else:
+        plans = (
+            take_steps(
+                setup.spec.method, start, stream_key(i), new_budget(0, 1, 0, 10**9)
+            ).plan.district
+            for i in range(STEPS)
+        )
+    return [canonical(plan[order].tolist()) for plan in plans]
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +101,18 @@ def test_a_tilted_run_takes_a_worse_plan_by_the_given_chance(
     assert same_law(ours, oracle(chance)) > AGREE
     assert same_law(ours, oracle(wrong_chance)) < DIFFER
     assert worse.isdisjoint(ours) == (chance == 0)
+
+
+def test_annealing_takes_a_worse_plan_by_how_much_worse_it_is(tmp_path, proposals):
+    rng = random.Random(3)
+
+    def oracle(temperature):
+        falls = np.array([cut_edges(plan) - cut_edges(START) for plan in proposals])
+        chances = zip(proposals, np.exp(-falls / temperature), strict=True)
+        return [plan if rng.random() < chance else START for plan, chance in chances]
+
+    ours = our_steps(
+        tmp_path, "searches", minimize="cut_edges", strategy="annealing", temperature=2
+    )
+    assert same_law(ours, oracle(2)) > AGREE
+    assert same_law(ours, oracle(0.7)) < DIFFER

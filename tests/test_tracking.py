@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -376,8 +375,8 @@ def served(out):
             time.sleep(0.2)
         yield re.search(r"starting at (\S+)", log.read_text())[1]
     finally:
-        process.send_signal(signal.SIGINT)
-        process.wait()
+        process.terminate()
+        process.wait(60)
 
 
 def test_ui_shows_the_right_experiment_up_to_date(study, out):
