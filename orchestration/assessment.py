@@ -8,7 +8,8 @@ from manymaps.sampler.target.around import plan_around
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import Assessment, EnsembleRecord, Ledger, read_ledger
 
-# An extension multiplies the steps by so much. A short chain's estimate of its need is rough.
+# The least and the most by which an extension multiplies the steps. There are limits because a short
+# chain's estimate of the steps that it needs is rough.
 LEAST_GROWTH, MOST_GROWTH = 2, 8
 
 

@@ -1,4 +1,4 @@
-"""Commits shards, by writing the ledgers that list them. Only the driver does so."""
+"""Writes the ledgers that list each ensemble's finished shards. Only the driver does so."""
 
 import time
 from collections.abc import Callable

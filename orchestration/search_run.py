@@ -23,7 +23,8 @@ from manymaps.store.shards import (
 )
 from manymaps.study.setup import EnsembleSetup
 
-# Among a checkpoint's arrays: the present plan, and the steps and best plan's goal after each segment.
+# The names of a checkpoint's arrays. STEPS and GOALS have an entry for each segment: the steps taken
+# by its end, and the goal's value for the best plan by then.
 PLAN, STEPS, GOALS = "present plan", "steps so far", "goals so far"
 
 

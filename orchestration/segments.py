@@ -36,7 +36,7 @@ class Destination:
     folder: Folder  # the ensemble's
     scores: str  # the folder of its scores, within that
     hulls: bool  # whether Reock and the convex hull are wanted
-    base: Array | None  # by unit: its House district, if the shards are of those
+    base: Array | None  # by unit: its House district, if the chains divide a House map
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Checks that stored plans are contiguous, balanced partitions, with no code that proposed them."""
+"""Checks that stored plans are contiguous and balanced, independently of the code that drew them."""
 
 import numpy as np
 
@@ -16,7 +16,8 @@ class Audit:
         graph, self._problem, self._labels = problem.graph, problem, labels
         self._units, self._districts = len(graph.population), problem.districts
         self._levels = level_audits(settings, problem)
-        # Two sets of units with the same total of random marks are the same set, but for 1 in 2^40.
+        # Each unit gets a random mark. Two different sets of units then have the same total of
+        # marks with a chance of at most 1 in 2^40.
         marks = np.random.default_rng().integers(2**40, size=self._units)
         self._all_marks = int(marks.sum())
         edges = np.column_stack([graph.tail, graph.head]).astype(np.int64)

@@ -1,8 +1,9 @@
-"""The parallel method of Besag and Clifford (1989), which draws plans exchangeable with a given one.
+"""Draws the plans that give a named plan its exact p-values, for an ensemble with the key `around`.
 
-A walk of m steps leads from the plan to a hub, and each stored plan, or branch, is the end of
-another walk of m steps from that hub. If the plan was drawn from the target, so was the hub. A
-reversible walk has the same law backwards, so given the hub, the plan is one more branch.
+This is the parallel method of Besag and Clifford (1989). A walk of `thin` steps leads from the plan
+to a hub, and each stored plan, or branch, is the end of another such walk from that hub. If the plan
+was drawn from the target, so was the hub. A reversible walk has the same law backwards, so given the
+hub, the plan is one more branch.
 """
 
 from collections.abc import Sequence

@@ -19,17 +19,19 @@ from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.method import ChainState, Method
 from manymaps.sampler.methods.recom import ReCom, ReComSettings
 
-# A segment ends after so much effort, or when its log is full. Neither changes a plan.
+# A segment ends when it has spent EFFORT (see `core/budget.py`), or when its log of changes is full.
+# Neither changes a plan.
 EFFORT = 60_000_000
 LOG_ROWS, LOG_RUNS = 240_000, 6_000_000
-# A chain that has never moved is called stuck after so many steps, or a thousandth of them if it
-# ends there. Chains that stay on a rejection are given longer.
+# A chain that has never moved is called stuck after PATIENCE steps, or after PATIENCE_TO_STAY if a
+# rejected proposal counts as a step. For a chain that has finished, a thousandth of that is enough.
 PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
+# Steering is the search, by short bursts, for a start plan that keeps the rules.
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
-# Annealing begins at this share of the usual fall in merit over so many trial steps for each
-# district, and ends so many times cooler.
+# Annealing first takes TRIAL_STEPS steps per district, to find how much a worse proposal typically
+# lowers the merit. It begins at WARMTH times that temperature, and ends COOLING times cooler.
 WARMTH, TRIAL_STEPS, COOLING = 0.5, 20, 50
-# Among the saved arrays of a search.
+# The keys of `Checkpoint.saved` that a search uses.
 BEST_ASSIGNMENT, BEST_OUTPUTS, FIRST_TEMPERATURE = "best plan", "best outputs", "first temperature"
 
 

@@ -1,4 +1,4 @@
-"""A method that runs another, and lets a Python function refuse its proposals."""
+"""Lets a user's Python function reject any method's proposals, like a GerryChain constraint."""
 
 from collections.abc import Callable
 from typing import Any

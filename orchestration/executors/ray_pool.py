@@ -23,7 +23,7 @@ DEATHS_PER_CALL = 20
 WAIT_FOR_WORKER = 900  # seconds without any worker, as while a cluster starts its nodes
 KEEP_IDLE = 60  # seconds that a spare worker is kept, before its node may go
 MOST_WORKERS = 1000  # by default, on a cluster
-STARTING = -1  # as the key of a call
+STARTING = -1  # the key of a new worker's first call, which belongs to no task
 
 
 class Worker:
@@ -83,7 +83,7 @@ class RayPool:
         self._ray, self._most, self._environment = ray, most, environment
         self._actor: Any = ray.remote(num_cpus=1)(Worker)
         self._first_call = Call(_load_kernels, ())
-        self._idle: list[tuple[Any, float]] = []  # and since when
+        self._idle: list[tuple[Any, float]] = []  # each worker, and when it became idle
         self._starting: dict[Any, Any] = {}  # by the reference to its first_call
         self._busy: dict[Any, tuple[Any, int, Call]] = {}
         self._to_retry: list[tuple[int, Call]] = []

@@ -1,4 +1,4 @@
-"""Start a private Ray that calls nothing and listens only on loopback, or join a cluster."""
+"""Starts a private Ray that makes no outside calls and listens on loopback, or joins a cluster."""
 
 import logging
 import os

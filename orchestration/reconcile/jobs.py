@@ -37,7 +37,7 @@ class Job:
 
     ensemble: Ensemble
     prepared_state: PreparedState
-    # None for one that is imported or has left the study, and only keeps its scores current.
+    # None if the ensemble was imported or has left the study. The job then only updates its scores.
     setup: EnsembleSetup | None
     base: Array | None  # by unit: its House district, if the chains divide a House map
     before: EnsembleRecord | None  # as OUT has it; None for a new ensemble

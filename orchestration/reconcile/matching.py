@@ -62,7 +62,7 @@ def match_records(
             refuse_changed_settings(ensemble, other, MAY_CHANGE | {"seed"})
             raise conflict(ensemble, f'they are of the table "{other.table}"')
         if ensemble.settings.seed is None:
-            # From OUT's random id, so that a search which is cut short begins again alike.
+            # From OUT's random id, so that an interrupted search gets the same seed again.
             seed = seeds.get(ensemble.table, int(digest(out_id, ensemble.table)[:8], 16))
             ensemble = ensemble.with_settings(seed=was.settings.seed if was else seed)
         matched.append((ensemble, was))

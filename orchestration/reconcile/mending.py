@@ -1,4 +1,4 @@
-"""Makes files that OUT has lost again, from the study's inputs and from the files that remain.
+"""Rebuilds files that are missing from OUT, from the study's inputs and the files that remain.
 
 Lost shards and scores take workers to make, so `ensemble_run.py` sees to those.
 """
@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 
 
 def mend(study: Study, out: Folder, manifest: Manifest) -> None:
-    """Make the lost files of the study's states, and of their searches and ensembles."""
+    """Rebuild the lost files of the study's states, and of their searches and ensembles."""
     for name in study.states:
         if (state := manifest.states.get(name)) is None:
             continue
@@ -86,7 +86,7 @@ def _mend_best_plan(out: Folder, search: SearchRecord, state: StateRecord) -> No
 def _mend_state(
     study: Study, out: Folder, name: str, record: StateRecord, searches: list[SearchRecord]
 ) -> None:
-    """Make a state's lost files from its input files, which must not have changed."""
+    """Rebuild a state's lost files from its input files, which must not have changed."""
     folder, settings = out / record.folder, record.settings
     if not (lost := sorted(set(stored_states.file_names(record)) - set(folder.sizes()))):
         return
@@ -113,7 +113,7 @@ def _mend_state(
 
 
 def _mend_ensemble(out: Folder, record: EnsembleRecord, stored: StateRecord) -> None:
-    """Make the lost edge weights, House map or ledger of an ensemble or a search."""
+    """Rebuild the lost edge weights, House map or ledger of an ensemble or a search."""
     folder, settings = out / record.folder, record.settings
     is_search = isinstance(record, SearchRecord)
     needed = {

@@ -136,7 +136,7 @@ def _job(
 
 
 def _check_without_start(ensemble: Ensemble, prepared: PreparedState) -> None:
-    """Check one that waits for a search, so that a wrong λ or rule is found before that runs."""
+    """Check an ensemble that waits for a search, so that a wrong λ or rule is found early."""
     if ensemble.settings.nest is None and not ensemble.settings.rules.frozen:
         from_random = ensemble.with_settings(start=["random"])
         EnsembleSetup(from_random, prepared.state, prepared.graph).check(draw_a_start=False)

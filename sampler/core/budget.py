@@ -1,4 +1,8 @@
-"""The budget of a segment: it counts a chain's steps, records their plans, and says when to pause."""
+"""Counts a chain's steps, records their plans, and says when the chain must pause.
+
+A budget limits steps, moves and effort. Effort is roughly the number of nodes visited. It stands in
+for time, but is the same on every machine, so a segment that is drawn again ends at the same step.
+"""
 
 from typing import Any
 
@@ -17,7 +21,7 @@ BUDGET = np.dtype(
         ("stop_moves", np.int64),
         ("thin", np.int64),  # 0 records nothing
         ("until_record", np.int64),
-        ("effort", np.int64),  # what is left, in nodes visited: a measure of time that replays
+        ("effort", np.int64),  # how much is left
         ("trees", np.int64),
     ]
 )

@@ -1,4 +1,4 @@
-"""A segment of a chain as the districts that it redrew, so that a step costs only what it changed."""
+"""Records a chain's plans compactly, by keeping only the districts that each step redrew."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

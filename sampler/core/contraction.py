@@ -1,4 +1,4 @@
-"""Goes between a state's units and the House districts that a nested chain moves in their place."""
+"""Contracts each House district to one node for a nested chain, and expands its plans to units."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""Keeps the values of compiled expressions current as a chain redraws districts."""
+"""Evaluates a study's rules, goals and energy as a chain runs, measuring only redrawn districts."""
 
 from typing import NamedTuple
 

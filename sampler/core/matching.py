@@ -1,4 +1,4 @@
-"""Finds the best matching of districts to a reference plan's, and keeps it as districts change.
+"""Matches districts to those of a reference plan, for core retention, and keeps that up to date.
 
 This is the Hungarian method by shortest augmenting paths. A changed row is matched again from the
 prices that the others left, which costs far less than starting afresh.

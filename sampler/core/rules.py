@@ -35,12 +35,13 @@ REASONS = (
 )
 NO_CUT, FROZEN, NOT_ADJACENT, SEAM, NOT_CONNECTED, TILT, HIERARCHY, DECLINED, FIRST_RULE = range(9)
 REJECTED, REPEATED, MOVED = range(3)
-# A plan's outputs. A search never lets the floor fall, climbs the merit, and reports the goal.
+# A plan's outputs. A search maximizes the merit, which is made from its goal, and reports the goal.
+# It never lets the floor fall: that holds the first goal while a second one breaks ties.
 FLOOR, MERIT, GOAL, ENERGY = range(4)
 # The rows of outputs: for the present plan, the one before it, and a search's best.
 PRESENT, BEFORE, BEST = range(3)
-# The entries of `RuleState.heat`: the temperature, and of the proposals that would lower the merit,
-# the sum of the logarithms of those falls and their number.
+# The entries of `RuleState.heat`. FALLS counts the proposals that would lower the merit, and FALLEN
+# sums the logarithms of the amounts by which they would.
 TEMPERATURE, FALLEN, FALLS = range(3)
 
 

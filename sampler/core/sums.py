@@ -1,4 +1,4 @@
-"""Sums a district's columns: over its units, over its cut edges, and its county fragments.
+"""Sums columns over a district's units and over its cut edges, and counts its county fragments.
 
 All sums are of fixed-point integers, so they depend on the district alone.
 """

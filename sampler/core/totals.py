@@ -1,4 +1,4 @@
-"""A running total over districts that depends only on its present terms, and not on their history.
+"""Keeps a sum over districts that gathers no rounding error as its terms are replaced.
 
 Each term is split into a whole part and a fraction, which are summed as integers.
 """

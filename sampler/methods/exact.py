@@ -1,4 +1,4 @@
-"""Exactly uniform nested plans: number all the plans, and draw a number."""
+"""Draws Senate plans nested in a House map uniformly, by numbering them all and drawing a number."""
 
 from typing import Any, NamedTuple
 

@@ -77,7 +77,8 @@ def surcharged(
     charged = crossings | (labels[graph.tail] < 0)
     levels, level = np.unique(-(charged @ amounts), return_inverse=True)
     weights = np.r_[0, np.minimum(np.diff(levels), 1).cumsum()][level]
-    # frcw prefers the greatest surcharge; GerryChain the most lines, then that, then the first named.
+    # frcw prefers to cut the edge of greatest surcharge. GerryChain prefers one that crosses the most
+    # kinds of region, then the greatest surcharge, then the kind of region that is named first.
     ranks = [np.round(crossings @ amounts, 12)]
     if weakest:
         ranks = [crossings.sum(axis=1), *ranks, *crossings.T]

@@ -1,7 +1,7 @@
 """Random start plans: divide the state by spanning trees, then even out the populations.
 
-Drawing each district exactly in turn paints itself into a corner at tight tolerances. Here a poor
-district is only a thing to repair.
+At tight tolerances, drawing balanced districts one by one often leaves a remainder that cannot be
+divided. So districts may begin out of balance here, and are then repaired.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ from manymaps.sampler.trees.tree import Tree, empty_tree, mark_sides
 
 ATTEMPTS = 8
 TREES_PER_DIVISION = 6
-# Of one attempt's repairs, in nodes visited: under a second on precincts.
+# The limit on one attempt's repairs, in nodes visited. That is under a second on precincts.
 LEAST_EFFORT, EFFORT_PER_UNIT = 20_000_000, 400
 
 

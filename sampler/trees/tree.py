@@ -14,7 +14,7 @@ from manymaps.sampler.core.merged_pair import NODES, POPULATION, MergedPair
 
 # A node's links are its degree, then the sum of its neighbours. A leaf's sum is its parent.
 ONE_LINK = 1 << 44
-WAVE = 12  # leaves; with fewer, removing them together gains nothing
+WAVE = 12  # the fewest leaves that are worth removing together
 
 
 class Tree(NamedTuple):

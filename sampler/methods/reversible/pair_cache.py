@@ -1,4 +1,4 @@
-"""Merged pairs of districts, kept laid out for Wilson's walks until one of the two changes.
+"""Caches each merged pair of districts, with its adjacency lists, until one of the two changes.
 
 Reversible ReCom seldom moves, so it draws the same pair many times over.
 """
@@ -47,8 +47,9 @@ def take_pair(
     spare: MergedPair,
     scratch: Walk,
 ) -> tuple[MergedPair, Walk]:
-    """The merged pair and the walk of a and b. Arrays that are not kept are borrowed from the last
-    two.
+    """Return the merged pair of districts a and b and its walk, from the cache if they are there.
+
+    The arrays that the cache does not keep are borrowed from `spare` and `scratch`.
     """
     low, high = min(a, b), max(a, b)
     i = (u64(low) * u64(len(plan.first_run)) + u64(high)) % u64(len(cache.pair))
