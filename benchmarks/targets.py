@@ -41,6 +41,7 @@ CONNECTICUT = {
     "gamma": 0.25,
     "energy": "0.3 * sum(perimeter^2 / area)",
 }
+WARMING = {"chains": 1, "max_steps": None, "burn_in": 0, "thin": 1}
 HINGE = "10 * sum(sqrt(greatest(0, 0.33 - vap_black / vap)))"
 
 
@@ -62,11 +63,10 @@ def drawn(study: dict[str, Any]) -> Iterator[tuple[Any, float]]:
 
 def steps_in(study: dict[str, Any], seconds: float) -> int:
     """About how many steps take so long."""
-    warm_up(study)
     spec = manymaps.Chain(study)._spec
     at = next(spec.segments(0, spec.start(0), 1)).checkpoint
     began = time.thread_time()
-    steps = spec.advance(0, at, 10**9).checkpoint.stored
+    steps = spec.advance(0, at, 10**9, 2_000).checkpoint.stored
     return int(steps / (time.thread_time() - began) * seconds)
 
 
@@ -112,10 +112,12 @@ def which_chain() -> None:
         row(name, _named(keys), first[0], second[0], f"{first[1]}; {second[1]}")
 
 
-def whole_run(study: dict[str, Any], folder: Any) -> tuple[Any, Any]:
-    """The cost of `manymaps run` on Ray, start-up and verdict included, and its results."""
-    warm_up(study)
-    cost = command_cost("run", write_study(study, folder / "study.toml"), "--out", folder / "out")
+def whole_run(study: dict[str, Any], folder: Any, *options: str) -> tuple[Any, Any]:
+    """The cost of the command `manymaps run`, start-up and verdict included, and its results."""
+    warm_up(study_of(study["states"]["S"], **study["ensembles"]["e"] | WARMING))
+    cost = command_cost(
+        "run", write_study(study, folder / "study.toml"), "--out", folder / "out", *options
+    )
     return cost, manymaps.open(folder / "out")
 
 
@@ -127,13 +129,13 @@ def ranked_means(results: Any) -> pd.Series:
     )["mean"]
 
 
-def beside_duke(steps: int = 10_000, thin: int = 5) -> None:
+def beside_duke() -> None:
     heads = "means by rank", "furthest from Duke's", "converged", "CPU seconds"
     row = table("Connecticut", "method", *heads)
-    for method in CHAINS:
-        keys = CONNECTICUT | {"method": method, "chains": 4, "steps": steps, "thin": thin}
+    for method, thin in zip(CHAINS, (20, 4), strict=True):
+        keys = CONNECTICUT | {"method": method, "chains": 4, "steps": 6_000, "thin": thin}
         with scratch() as folder:
-            cost, results = whole_run(study_of(connecticut(), **keys), folder)
+            cost, results = whole_run(study_of(connecticut(), **keys), folder, "--in-process")
             means, converged = ranked_means(results), results.verdict("e").converged
         shown = ", ".join(f"{mean:.2f}" for mean in means)
         row(method, shown, float(np.abs(means - DUKE).max()), converged, cost.cpu)
@@ -158,6 +160,8 @@ def _named(keys: dict[str, Any]) -> str:
 
 
 def targets() -> None:
+    for method in ("recom", *CHAINS):
+        warm_up(study_of(north_carolina(), method=method, districts=13, tolerance=0.05))
     beside_redist()
     which_chain()
     beside_duke()

@@ -148,9 +148,14 @@ def law_of(case):
 
 
 def agreement(folder, method, case, steps):
-    """The p-value that a chain's plans follow the case's law. It is 0 if one is not allowed."""
-    law = law_of(case)
-    sample = sampled_plans(run(small_study(folder, method, case, steps=steps), folder / "out"))
+    """The p-value that the plans of a run follow the case's law."""
+    results = run(small_study(folder, method, case, steps=steps), folder / "out")
+    return fit(sampled_plans(results), case)
+
+
+def fit(sample, case):
+    """The p-value that independent plans follow the case's law. It is 0 if one is not allowed."""
+    law, steps = law_of(case), len(sample)
     if not set(sample) <= set(law):
         return 0.0
     # The test needs several expected plans in each class, so the rare ones are pooled.

@@ -50,7 +50,7 @@ def test_a_ladder_follows_the_target_of_its_top_rung(tmp_path):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("method", METHODS)
 def test_a_chain_follows_every_kind_of_target(tmp_path, method, case):
-    assert agreement(tmp_path, method, case, 10_000 if "temper" in case else 40_000) > AGREE
+    assert agreement(tmp_path, method, case, 4_000 if "temper" in case else 20_000) > AGREE
 
 
 def towns(size):

@@ -161,9 +161,9 @@ def _move(
     # The link is one of the old tree's cuts, which often settles it before the tree is drawn.
     if target.favour[edge] < most_favour:
         keep_only(cells, seam, link)
-        if _draw(target, space, merged.tail[link], wanted, draw(key, 4), budget)[
-            1
-        ] < most_favour and confirm(target, replica, space, a, b, new_loss - loss, draw(key, 5)):
+        favour = _draw(target, space, merged.tail[link], wanted, draw(key, 4), budget)[1]
+        guess = new_loss - loss
+        if favour < most_favour and confirm(target, replica, space, a, b, guess, draw(key, 5)):
             _count(target, cells, seam, -1, replica.pairs)
             _count(target, cells, new_seam, 1, replica.pairs)
             return True

@@ -22,7 +22,12 @@ from manymaps.sampler.core.rules import (
     try_split,
 )
 from manymaps.sampler.core.streams import below, uniform
-from manymaps.sampler.target.determinant import Elimination, empty_elimination, log_trees
+from manymaps.sampler.target.determinant import (
+    WIDEST_BAND,
+    Elimination,
+    empty_elimination,
+    log_trees,
+)
 from manymaps.sampler.target.meetings import Meetings, adopt, makes_cycle, meetings_of
 from manymaps.sampler.target.target import Target
 from manymaps.sampler.trees.cells import Cells, empty_cells, shared_cells, state_edge
@@ -59,7 +64,7 @@ def empty_space(target: Target) -> Space:
     return Space(
         empty_cells(terrain),
         empty_nested_tree(terrain),
-        empty_elimination(terrain),
+        empty_elimination(terrain, WIDEST_BAND if target.gamma else 0),
         side=np.empty(len(terrain.graph.population), np.uint8),
         seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),
         new_seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),

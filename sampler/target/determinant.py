@@ -29,7 +29,7 @@ class Elimination(NamedTuple):
     band: Array  # a ring of rows: the λ between a place and each of those just before it
 
 
-def empty_elimination(terrain: Terrain) -> Elimination:
+def empty_elimination(terrain: Terrain, widest: int = WIDEST_BAND) -> Elimination:
     """Space for any district of the graph. Only as much of the band as is needed is touched."""
     count = most_cells(terrain)
     return Elimination(
@@ -38,7 +38,7 @@ def empty_elimination(terrain: Terrain) -> Elimination:
         place=np.empty(count, np.uint32),
         order=np.empty(count + 1, np.uint32),
         reach=np.empty(count + 1, np.uint32),
-        band=np.empty(2 * min(count, WIDEST_BAND) ** 2),
+        band=np.empty(2 * min(count, widest) ** 2),
     )
 
 
