@@ -39,6 +39,7 @@ nav:
       - expressions.md
       - recipes.md
       - chains.md
+      - targets.md
   - Reading results:
       - scores.md
       - convergence.md

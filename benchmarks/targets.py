@@ -114,7 +114,7 @@ def which_chain() -> None:
 
 def whole_run(study: dict[str, Any], folder: Any, *options: str) -> tuple[Any, Any]:
     """The cost of the command `manymaps run`, start-up and verdict included, and its results."""
-    warm_up(study_of(study["states"]["S"], **study["ensembles"]["e"] | WARMING))
+    warm_up(study | {"ensembles": {"e": study["ensembles"]["e"] | WARMING}})
     cost = command_cost(
         "run", write_study(study, folder / "study.toml"), "--out", folder / "out", *options
     )
@@ -130,15 +130,15 @@ def ranked_means(results: Any) -> pd.Series:
 
 
 def beside_duke() -> None:
-    heads = "means by rank", "furthest from Duke's", "converged", "CPU seconds"
+    heads = "means by rank", "furthest from Duke's", "CPU seconds", "verdict"
     row = table("Connecticut", "method", *heads)
-    for method, thin in zip(CHAINS, (20, 4), strict=True):
+    for method, thin in zip(CHAINS, (26, 9), strict=True):
         keys = CONNECTICUT | {"method": method, "chains": 4, "steps": 6_000, "thin": thin}
         with scratch() as folder:
             cost, results = whole_run(study_of(connecticut(), **keys), folder, "--in-process")
-            means, converged = ranked_means(results), results.verdict("e").converged
+            means, verdict = ranked_means(results), results.verdict("e")
         shown = ", ".join(f"{mean:.2f}" for mean in means)
-        row(method, shown, float(np.abs(means - DUKE).max()), converged, cost.cpu)
+        row(method, shown, float(np.abs(means - DUKE).max()), cost.cpu, verdict)
 
 
 def with_a_hinge(steps: int = 10_000, thin: int = 10) -> None:

@@ -130,8 +130,9 @@ CASES = {
     "all": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN],
     "all, tempered": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN, TEMPERING],
 }
-# Far enough apart that stored plans are as good as independent.
-METHODS = {"merge-split": {"thin": 40}, "cycle-walk": {"thin": 16, "proposals_per_pair": 6}}
+# Far enough apart that stored plans are as good as independent. A ladder's rounds are 9 steps
+# apart, so each stored plan also follows an offer to the top rung, where a wrong swap shows most.
+METHODS = {"merge-split": {"thin": 36}, "cycle-walk": {"thin": 18, "proposals_per_pair": 6}}
 
 
 def small_study(folder, method, case, **more):

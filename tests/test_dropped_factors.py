@@ -24,7 +24,7 @@ FACTORS = {
     "W / W'": (MERGE, "(total - chance + new_chance)", "total", "plain"),
     "c": (MERGE, OLD_FAVOUR, "0.0", "plain"),
     "merge-split's guess": (MERGE, "(new_loss - loss)", "0.0", "gamma"),
-    "S / S'": (CYCLE, "math.log(cut.ratio)", "0.0", "plain"),
+    "S / S'": (CYCLE, "math.log(cut.ratio)", "0.0", "county"),  # 1 without a hierarchy
     "Q / Q'": (CYCLE, "math.log(chance / new_chance)", "0.0", "plain"),
     "the Cycle Walk's guess": (CYCLE, "(new_loss - loss)", "0.0", "gamma"),
     "the energy": (ACCEPTANCE, "(before - energy(ruled))", "0.0", "energy"),
@@ -75,7 +75,7 @@ def test_a_chain_without_a_factor_does_not_follow_its_target(tmp_path):
             runs[name, method, case] = number
             runs[name, method, "all, tempered" if case == "tempering" else "all"] = number
     jobs = [
-        (number, method, case, 2_000 if "temper" in case else 10_000)
+        (number, method, case, 2_000 if "temper" in case else 20_000)
         for (_, method, case), number in runs.items()
     ]
     paths = os.pathsep.join(map(str, (tmp_path, ROOT / "tests")))

@@ -39,7 +39,7 @@ LEVELS = ["county", "town"]
 @pytest.mark.parametrize("case", ["plain", "all"])
 @pytest.mark.parametrize("method", METHODS)
 def test_a_chain_follows_its_target(tmp_path, method, case):
-    assert agreement(tmp_path, method, case, 10_000) > AGREE
+    assert agreement(tmp_path, method, case, 20_000) > AGREE
 
 
 def test_a_ladder_follows_the_target_of_its_top_rung(tmp_path):
