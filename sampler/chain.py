@@ -14,7 +14,15 @@ from manymaps.jit import Array
 from manymaps.sampler.core.budget import NEVER, Budget, new_budget
 from manymaps.sampler.core.changes import Changes, close, empty_log
 from manymaps.sampler.core.partition import partition
-from manymaps.sampler.core.rules import BEST, FALLEN, FALLS, REASONS, Climb, Rules, rule_state
+from manymaps.sampler.core.rules import (
+    BEST,
+    FALL_COUNT,
+    LOG_FALL_SUM,
+    REASONS,
+    Climb,
+    Rules,
+    rule_state,
+)
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.method import ChainState, Method
 from manymaps.sampler.methods.recom import ReCom, ReComSettings
@@ -29,8 +37,8 @@ PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
 # Steering is the search, by short bursts, for a start plan that keeps the rules.
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
 # Annealing first takes TRIAL_STEPS steps per district, to find how much a worse proposal typically
-# lowers the merit. It begins at WARMTH times that temperature, and ends COOLING times cooler.
-WARMTH, TRIAL_STEPS, COOLING = 0.5, 20, 50
+# lowers the merit. It begins at SHARE_OF_FALL times that temperature, and ends COOLING times cooler.
+SHARE_OF_FALL, TRIAL_STEPS, COOLING = 0.5, 20, 50
 # The keys of `Checkpoint.saved` that a search uses.
 BEST_ASSIGNMENT, BEST_OUTPUTS, FIRST_TEMPERATURE = "best plan", "best outputs", "first temperature"
 
@@ -181,7 +189,7 @@ class ChainSpec:
         """A temperature in the goal's own units, from a trial that takes every proposal."""
         budget = new_budget(0, TRIAL_STEPS * self.method.problem.districts, 0, STEERING_EFFORT)
         heat = take_steps(self.method, at, stream_key(key, "trial"), budget, rules).rules.heat
-        return WARMTH * float(np.exp(heat[FALLEN] / max(heat[FALLS], 1)))
+        return SHARE_OF_FALL * float(np.exp(heat[LOG_FALL_SUM] / max(heat[FALL_COUNT], 1)))
 
     def _burn_in_budget(self, at: Checkpoint) -> Budget | None:
         """The budget for the next part of burn-in; None once that is over."""

@@ -195,6 +195,7 @@ def test_only_the_very_plan_gets_p_values_and_nothing_claims_convergence(
     assert not {"converged", "cut_edges.mean"} & set(ledger.assessment.metrics)
     results.report(ensemble="e")
     page = re.sub(r'src="[^"]*"', "", (tmp_path / "report.html").read_text("utf-8"))
+    assert re.search(r"<p>0 sampled plans and \d+ branches in 1 ensemble", page)
     assert all(words in page for words in ("exact two-sided p-value is", "Besag", "not a sample"))
     assert not re.search(r'"e" has (not )?converged|do not rely|central 95% range of', page)
     printed = cli("compare", tmp_path, "--plan", "enacted", "--ensemble", "e").stdout

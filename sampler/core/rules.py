@@ -40,9 +40,9 @@ REJECTED, REPEATED, MOVED = range(3)
 FLOOR, MERIT, GOAL, ENERGY = range(4)
 # The rows of outputs: for the present plan, the one before it, and a search's best.
 PRESENT, BEFORE, BEST = range(3)
-# The entries of `RuleState.heat`. FALLS counts the proposals that would lower the merit, and FALLEN
+# The entries of `RuleState.heat`. FALL_COUNT counts the proposals that would lower the merit, and LOG_FALL_SUM
 # sums the logarithms of the amounts by which they would.
-TEMPERATURE, FALLEN, FALLS = range(3)
+TEMPERATURE, LOG_FALL_SUM, FALL_COUNT = range(3)
 
 
 class Climb(NamedTuple):
@@ -183,8 +183,8 @@ def _is_taken(ruled: RuleState, bits: int) -> bool:
     fall = before[MERIT] - present[MERIT]
     if fall <= 0:
         return True
-    heat[FALLEN] += np.log(fall)
-    heat[FALLS] += 1
+    heat[LOG_FALL_SUM] += np.log(fall)
+    heat[FALL_COUNT] += 1
     if heat[TEMPERATURE]:
         return uniform(bits) < np.exp(-fall / heat[TEMPERATURE])
     return uniform(bits) < ruled.rules.climb.accept_worse

@@ -173,11 +173,11 @@ def _stays_connected(
 
 
 @kernel
-def _reach(graph: Graph, plan: Partition, tables: Tables, comer: int, leaver: int) -> int:
-    """How many units `comer` connects, itself included, if it takes the place of `leaver`."""
-    seen, queue, district = tables.seen, tables.queue, plan.district[leaver]
-    queue[0], reached, turn = comer, u64(1), u64(0)
-    seen[leaver] = True
+def _reach(graph: Graph, plan: Partition, tables: Tables, joining: int, leaving: int) -> int:
+    """How many units `joining` connects, itself included, if it takes the place of `leaving`."""
+    seen, queue, district = tables.seen, tables.queue, plan.district[leaving]
+    queue[0], reached, turn = joining, u64(1), u64(0)
+    seen[leaving] = True
     while turn < reached:
         unit, turn = queue[turn], turn + u64(1)
         for i in range(u64(graph.first_neighbour[unit]), u64(graph.first_neighbour[unit + u64(1)])):
@@ -186,7 +186,7 @@ def _reach(graph: Graph, plan: Partition, tables: Tables, comer: int, leaver: in
             queue[reached] = other
             seen[other] |= is_new
             reached += u64(is_new)
-    seen[leaver] = False
+    seen[leaving] = False
     for turn in range(reached):
         seen[queue[turn]] = False
     return reached
