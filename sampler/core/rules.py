@@ -40,8 +40,8 @@ REJECTED, REPEATED, MOVED = range(3)
 FLOOR, MERIT, GOAL, ENERGY = range(4)
 # The rows of outputs: for the present plan, the one before it, and a search's best.
 PRESENT, BEFORE, BEST = range(3)
-# The entries of `RuleState.heat`. FALL_COUNT counts the proposals that would lower the merit, and LOG_FALL_SUM
-# sums the logarithms of the amounts by which they would.
+# The entries of `RuleState.heat`: the temperature; and for the proposals that would lower the merit,
+# the sum of the logarithms of those falls, and their number.
 TEMPERATURE, LOG_FALL_SUM, FALL_COUNT = range(3)
 
 

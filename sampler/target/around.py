@@ -1,4 +1,4 @@
-"""The key `around`, and the keys that cannot go with it."""
+"""The settings of an ensemble that gives a named plan exact p-values, by the key `around`."""
 
 from typing import Any, Self
 

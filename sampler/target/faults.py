@@ -1,4 +1,4 @@
-"""Says why a target does not allow a plan."""
+"""Explains to the user why a plan does not respect the hierarchy."""
 
 from collections.abc import Sequence
 

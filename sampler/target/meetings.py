@@ -1,4 +1,4 @@
-"""Which districts meet which split regions, kept so that a proposal is cheap to check for a cycle."""
+"""Tracks which districts share each split region, to check a proposal against the hierarchy."""
 
 from typing import NamedTuple
 

@@ -18,14 +18,14 @@ from manymaps.sampler.trees.wilson import refuse_wide_weights
 
 # Chances are integers, so that their sums depend on the plan and not on the way to it.
 LARGEST_CHANCE = 2**30
-# Of an edge inside a region, beside one between regions. Which districts share a region changes
-# only by way of a cut between regions, and that is what a chain is slowest at.
+# How likely an edge inside a region is to be chosen, relative to one between regions. Which districts
+# share a region changes only by way of a cut between regions, and a chain is slowest at that.
 INNER_FAVOUR = 0.5
 LOSS_PER_SHARE = 1.5  # of log τ, when an edge with some share of its ends' λ is cut
 
 
 class Target(NamedTuple):
-    """The arrays, which are by edge, only tune the proposals. Any values give the same law."""
+    """A target and its graph. The arrays, by edge, tune the proposals and leave the law as it is."""
 
     terrain: Terrain
     bounds: Bounds
@@ -62,6 +62,6 @@ def compile_target(settings: TargetSettings, problem: Problem) -> Target:
 
 @kernel
 def balanced_range(target: Target, total: int) -> tuple[int, int]:
-    """The least and the most of so many people that leave two districts when they are cut off."""
+    """The fewest and most people that a cut may take from `total`, to leave both parts in bounds."""
     least, most = target.bounds
     return max(least, total - most), min(most, total - least)

@@ -1,4 +1,4 @@
-"""A random spanning tree that respects a hierarchy, drawn only as far as its cuts need.
+"""Draws a spanning tree that respects a hierarchy of regions, only as far as its cuts need.
 
 It is a tree by Wilson's algorithm on the parts of each cell. Those trees are independent, so a
 cell that cannot hold a cut is never opened. With no hierarchy, the only cell opened is the whole.

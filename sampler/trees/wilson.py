@@ -115,7 +115,7 @@ def walk_to_tree(walk: Walk, v: int, stream: int, steps: int, weighted: bool) ->
 
 @kernel
 def walk_tree(merged: MergedPair, walk: Walk, stream: int, weighted: bool, tree: Tree) -> int:
-    """Draw the tree of a merged that has been laid out; return how many steps the walks took."""
+    """Draw a tree on a merged pair that has been laid out; return how many steps the walks took."""
     nodes, ahead, behind = u64(merged.size[NODES]), walk.ahead, walk.behind
     root = u64(0)  # any gives the same law, and one of high degree is found soonest
     for v in range(nodes):

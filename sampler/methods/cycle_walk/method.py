@@ -227,7 +227,7 @@ def _visit(
 def _link_within(target: Target, cells: Cells, seam: Array, shared: int) -> int:
     """An edge of the seam that lies in all the regions that the sides share, or END.
 
-    There is one just if each region's part of the pair is connected, however the pair is split.
+    One exists exactly when each region's part of the pair is connected, however the pair is split.
     """
     for edge in seam:
         if target.terrain.hierarchy.depth[state_edge(cells, edge)] == shared:

@@ -1,4 +1,4 @@
-"""The two ways to join a pair's trees and cut them apart elsewhere.
+"""The Cycle Walk's proposals: join two districts' trees by one edge or two, and cut elsewhere.
 
 Each lists a cycle in the forest, and chooses two of its edges to cut. It chooses in proportion to
 their favour, among the cuts other than the present one that leave two balanced parts. The favours
