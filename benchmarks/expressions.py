@@ -88,7 +88,7 @@ def searches() -> None:
         ("short-bursts", 1, 200_000, 5),
         ("annealing", 1, 200_000, 5),
         ("short-bursts", 2, 10_000_000, 1),
-        ("annealing", 2, 10_000_000, 1),
+        ("short-bursts", 32, 600_000, 1),
     ):
         best, seconds = [], []
         for seed in range(1, seeds + 1):

@@ -12,13 +12,14 @@ from helpers import run
 
 import manymaps
 from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.store.records import FORMAT
 
 VIEWS = (
     "plans districts outcomes assignments named_plans named_districts named_outcomes units edges"
 )
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, tmp_path):
     shutil.unpack_archive(Path(__file__).parent / f"data/format-{request.param}.zip", tmp_path)
     return manymaps.open(tmp_path / "out")

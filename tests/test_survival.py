@@ -65,7 +65,7 @@ def is_alive(process, title=""):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 20))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 20))]
 )
 def test_a_kill_at_a_random_moment(command, study, tmp_path, seed):
     """Even seeds kill the driver, and odd ones an actor. Some do so before the first commit."""
