@@ -55,10 +55,8 @@ def empty_merged_pair(graph: Graph) -> MergedPair:
 def merge(graph: Graph, plan: Partition, a: int, b: int, merged: MergedPair) -> None:
     """Fill `merged` with districts a and b, at a cost that does not depend on the state's size."""
     runs, node = merged.runs, merged.node
-    bounds = _merge_runs(plan, a, b, runs)
-    nodes, total = u64(0), 0
-    for run in range(u64(0), bounds, u64(2)):
-        nodes = list_range(runs[run], runs[run + u64(1)], merged.unit, nodes)
+    bounds = merge_units(plan, a, b, merged)
+    nodes, total = u64(merged.size[NODES]), 0
     for v in range(nodes):
         unit = merged.unit[v]
         node[unit] = v
@@ -77,7 +75,18 @@ def merge(graph: Graph, plan: Partition, a: int, b: int, merged: MergedPair) -> 
             edges += u64(head != END)
     for v in range(nodes):
         node[merged.unit[v]] = END
-    merged.size[NODES], merged.size[EDGES], merged.size[POPULATION] = nodes, edges, total
+    merged.size[EDGES], merged.size[POPULATION] = edges, total
+
+
+@kernel
+def merge_units(plan: Partition, a: int, b: int, merged: MergedPair) -> int:
+    """List only the units of a and b, which is all that `split` needs; return `_merge_runs`' count."""
+    runs, nodes = merged.runs, u64(0)
+    bounds = _merge_runs(plan, a, b, runs)
+    for run in range(u64(0), bounds, u64(2)):
+        nodes = list_range(runs[run], runs[run + u64(1)], merged.unit, nodes)
+    merged.size[NODES] = nodes
+    return bounds
 
 
 @kernel

@@ -14,7 +14,7 @@ from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
 from manymaps.sampler.core.frozen import draw_around
 from manymaps.sampler.core.graph import Graph
-from manymaps.sampler.core.merged_pair import NODES, MergedPair, empty_merged_pair, merge
+from manymaps.sampler.core.merged_pair import NODES, MergedPair, empty_merged_pair, merge_units
 from manymaps.sampler.core.pairs import any_pair
 from manymaps.sampler.core.partition import Partition, partition
 from manymaps.sampler.core.rules import (
@@ -131,7 +131,7 @@ def _run(
             if not (is_near and _stays_connected(graph, plan, tables, nest, u, v)):
                 ruled.rejections[NOT_CONNECTED] += 1
             elif not is_frozen(ruled, a, b):
-                merge(graph, plan, a, b, merged)
+                merge_units(plan, a, b, merged)
                 for node in range(u64(merged.size[NODES])):
                     unit = merged.unit[node]
                     merged.side[node] = (district[unit] == b) != (unit in (u, v))
