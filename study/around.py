@@ -9,11 +9,9 @@ import pandas as pd
 from manymaps.errors import InputError
 from manymaps.geography.plans import NamedPlan, pieces_fault
 from manymaps.jit import Array
-from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.graph import Bounds
 from manymaps.scoring.expressions.inputs import CORES
 from manymaps.scoring.expressions.tree import inputs_of
-from manymaps.scoring.plan_values import PlanValues
 from manymaps.study.rules import BOUNDS, HAS_ENERGY, Requirements
 
 
@@ -69,8 +67,7 @@ def _population_fault(plan: NamedPlan, population: Array, bounds: Bounds) -> Ite
 
 def _rule_faults(plan: NamedPlan, requirements: Requirements) -> Iterator[str]:
     for rule in requirements.rules:
-        values = PlanValues(requirements.state, [rule.formula.expression, rule.figure])
-        is_kept, figure = values.of(one_plan(plan.assignment))[1][:, 0]
+        is_kept, figure = rule.check(requirements.state, plan.assignment)
         if is_kept == 1:
             continue
         key = rule.name.split(" = ")[0]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from manymaps.errors import InputError, listing, suggestion
 from manymaps.geography.state import State
+from manymaps.jit import Array
+from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.program import Op
 from manymaps.sampler.rule_settings import DistrictsOver, Goal, RuleSettings
 from manymaps.sampler.settings import GOAL_KEYS, EnsembleSettings
@@ -20,6 +22,7 @@ from manymaps.scoring.expressions.tree import (
     constant,
     is_false,
 )
+from manymaps.scoring.plan_values import PlanValues
 
 # The rule keys that take one number, each as the expression that it is a name for.
 BOUNDS = {
@@ -44,6 +47,12 @@ class Rule(NamedTuple):
         varying = [each for each in rule.operands if each.op != CONSTANT]
         is_bound = rule.op in (Op.LESS, Op.AT_MOST, Op.EQUAL) and len(varying) == 1
         return varying[0] if is_bound else constant(None)
+
+    def check(self, state: State, assignment: Array) -> tuple[float, float]:
+        """For one plan: 1 if it keeps the rule, and the plan's `figure`. NaN is NULL."""
+        values = PlanValues(state, [self.formula.expression, self.figure])
+        is_kept, figure = values.of(one_plan(assignment))[1][:, 0]
+        return is_kept, figure
 
 
 class Requirements:

@@ -9,11 +9,9 @@ from manymaps.analysis.draws import Draws, Score
 from manymaps.analysis.reference_plans import ReferencePlan, start_plan
 from manymaps.analysis.wording import number
 from manymaps.errors import InputError, counted, listing
-from manymaps.sampler.core.changes import one_plan
 from manymaps.scoring.expressions import inputs
 from manymaps.scoring.expressions.scope import Formula, Scope
 from manymaps.scoring.expressions.tree import Level, inputs_of
-from manymaps.scoring.plan_values import PlanValues
 from manymaps.store.records import IMPORTED
 from manymaps.study.rules import Requirements
 
@@ -84,8 +82,7 @@ def _rules(draws: Draws, plan: ReferencePlan) -> Iterator[Breach]:
                 "it cannot be checked, since what it reads has left the study",
             )
             continue
-        values = PlanValues(state, [rule.formula.expression, rule.figure])
-        is_kept, figure = values.of(one_plan(plan.assignment))[1][:, 0]
+        is_kept, figure = rule.check(state, plan.assignment)
         if is_kept != 1:
             how = "it is NULL for the plan" if np.isnan(is_kept) else "it is false for the plan"
             how = how if np.isnan(figure) else f"it has {number(figure)}"
