@@ -4,7 +4,8 @@ import statistics
 from typing import Any
 
 from kernels import NC, QUIETLY, VOTES
-from timing import DATA, call_cost, command_cost, scratch, study_of, table, write_study
+from sampling import SHORT
+from timing import DATA, call_cost, command_cost, scratch, study_of, table, with_steps, write_study
 
 import manymaps
 
@@ -39,10 +40,7 @@ def _added_seconds(*studies: dict[str, Any], steps: int) -> list[float]:
     """What `steps` more steps cost in each study. They take turns, as a machine's speed drifts."""
 
     def once(study: dict[str, Any]) -> float:
-        short, long = (
-            _seconds(study | {"ensembles": {"e": study["ensembles"]["e"] | {"steps": count}}})
-            for count in (8000, 8000 + steps)
-        )
+        short, long = (_seconds(with_steps(study, count)) for count in (SHORT, SHORT + steps))
         return long - short
 
     rounds = [[once(study) for study in studies] for _ in range(ROUNDS)]
