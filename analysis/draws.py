@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from manymaps.analysis.reader import ResultsReader
 from manymaps.errors import InputError, suggestion
 from manymaps.sampler.target.around import plan_around
-from manymaps.scoring.engine import connect, identifier
+from manymaps.scoring.engine import connect
 from manymaps.scoring.views import Views
 from manymaps.store.scan import KEYS, Array, shard_plans
 from manymaps.store.shards import read_base
@@ -171,14 +173,13 @@ class Draws:
         """
         if not self.plans:
             return
-        whole = sorted(set(scores) & set(self.scores()), key=lambda each: (each.score, str(each)))
-        size = max(1, MOST_VALUES * every // self.plans)
-        for table, of_elections in (("plans", False), ("outcomes", True)):
-            wanted = [each for each in whole if (each.election is not None) == of_elections]
-            for start in range(0, len(wanted), size):
-                yield from self._defined_series(
-                    self._read(table, wanted[start : start + size], every), every
-                )
+        wanted, size = set(scores), max(1, MOST_VALUES * every // self.plans)
+        by_election: dict[str | None, list[Score]] = {}
+        for score in self.scores():
+            if score in wanted:
+                by_election.setdefault(score.election, []).append(score)
+        for group in _groups(by_election, size):
+            yield from self._defined_series(self._read(group, every), every)
         ranks = [each for each in scores if each.rank]
         every = max(every, self.subsample_every)
         for share in dict.fromkeys(each.share for each in ranks):
@@ -227,11 +228,11 @@ class Draws:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         return connect(threads=1)  # during a run, the other cores have chains
 
-    def _query(self, rows: Any, query: str, *parameters: Any) -> pa.Table:
+    def _query(self, rows: Any, query: str) -> pa.Table:
         """Run a query in which `scanned` is one scan or Arrow table. Its rows keep their order."""
         with self.results.reading():
             self._connection.register("scanned", rows)
-            return self._connection.sql(query, params=parameters).to_arrow_table()
+            return self._connection.sql(query).to_arrow_table()
 
     def share_sql(self, share: str) -> str:
         """Return a query for each district's share, and refuse a share that the ensemble lacks."""
@@ -240,27 +241,47 @@ class Draws:
         columns, elections = self.ledger.columns["districts"], self.state.settings.elections
         return Shares(columns, elections, self.settings.districts).sql(share, "scanned")
 
-    def _read(self, table: str, scores: Sequence[Score], every: int) -> dict[Score, Array]:
-        names = list(dict.fromkeys(each.score for each in scores))
+    def _read(self, scores: Sequence[Score], every: int) -> dict[Score, Array]:
+        """Read some scores of `plans`, or some of `outcomes`."""
         # A step's rows come in the ledger's order of elections.
         wanted = {each.election for each in scores}
         elections = [each for each in (None, *self.ledger.elections) if each in wanted]
-        where, parameters = "true", []
-        if table == "outcomes" and len(elections) < len(self.ledger.elections):
-            where, parameters = "list_contains(?, election)", [elections]
-        select = ", ".join(f"{identifier(name)}::DOUBLE AS {identifier(name)}" for name in names)
-        rows = self._query(
-            self.views.scan(self.record, table, every),
-            f"SELECT {select} FROM scanned WHERE {where}",
-            *parameters,
-        )
-        columns = {name: rows[name].to_numpy().reshape(-1, len(elections)) for name in names}
-        return {each: columns[each.score][:, elections.index(each.election)] for each in scores}
+        table, where = "plans", None
+        if None not in wanted:
+            table, where = "outcomes", reduce(or_, (pc.field("election") == e for e in elections))
+        names = list(dict.fromkeys(each.score for each in scores))
+        rows = sum(steps // every for steps in self.steps) * len(elections)
+        columns, start = {name: np.empty(rows) for name in names}, 0
+        for batch in self.views.scan(self.record, table, every).scanner(names, where).to_reader():
+            for name, values in columns.items():
+                values[start : start + len(batch)] = batch[name].to_numpy(zero_copy_only=False)
+            start += len(batch)
+        return {
+            each: columns[each.score][elections.index(each.election) :: len(elections)]
+            for each in scores
+        }
 
     def _defined_series(self, columns: dict[Score, Array], every: int) -> Iterator[Series]:
         for score, values in columns.items():
             if not np.isnan(values).all():
                 yield Series(score, every, self.split(values, every))
+
+
+def _groups(by_election: dict[str | None, list[Score]], size: int) -> Iterator[list[Score]]:
+    """Group scores to be read together, at most `size` at a time.
+
+    An election's scores stay together where they fit, since they are derived from the same sums.
+    """
+    group: list[Score] = []
+    for scores in by_election.values():
+        for start in range(0, len(scores), size):
+            more = scores[start : start + size]
+            if group and (group[0].election is None or len(group) + len(more) > size):
+                yield group
+                group = []
+            group += more
+    if group:
+        yield group
 
 
 def shares_of(ensembles: Sequence[Draws], shares: Sequence[str]) -> list[list[str]]:

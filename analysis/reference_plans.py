@@ -16,7 +16,8 @@ from manymaps.analysis.draws import Draws, Score
 from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.rescoring import Rescorer
 from manymaps.errors import InputError, listing, suggestion
-from manymaps.store.records import StateRecord, refuse_stale_scores
+from manymaps.scoring.derived import refuse_stale_scores
+from manymaps.store.records import StateRecord
 from manymaps.store.scan import Array, shard_plans
 
 if TYPE_CHECKING:

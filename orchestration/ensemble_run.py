@@ -146,7 +146,7 @@ class EnsembleRun:
         """Point the ledger at the new scores, once every shard has them."""
         old, new = self.ledger.scores, self.job.empty_ledger
         if old != new.scores and self.failure is None:
-            self._commit(scores=new.scores, columns=new.columns, elections=new.elections)
+            self._commit(**new.scoring())
             self._destination.folder.delete(old)
 
     def _sample(

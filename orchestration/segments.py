@@ -149,5 +149,5 @@ def rescore(scorer: Scorer, to: Destination, shard: Shard) -> None:
 
 
 def _write_scores(scorer: Scorer, to: Destination, shard: Shard, changes: Changes) -> None:
-    for table, rows in scorer.score(changes, shard.last_step, to.hulls, to.base).items():
+    for table, rows in scorer.to_store(changes, to.hulls, to.base).items():
         write_scores(to.folder / to.scores / table, shard.file, rows)

@@ -1,16 +1,19 @@
 """Runs the definitions in `sql/` over Arrow tables."""
 
 import hashlib
-import threading
 from functools import cache
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 SQL = Path(__file__).parent / "sql"
-_local = threading.local()
+# Not one for each thread: DuckDB's own threads read the views, and lose such state between calls.
+_idle_connections: SimpleQueue[duckdb.DuckDBPyConnection] = SimpleQueue()
 
 
 def connect(**config: Any) -> duckdb.DuckDBPyConnection:
@@ -45,10 +48,11 @@ def evaluate(name: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Ta
 
 
 def run_sql(query: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Table:
-    """The rows of a query of our own over Arrow tables, on this thread's connection."""
-    if not hasattr(_local, "connection"):
-        _local.connection = connect(threads=1)  # the other cores have chains of their own
-    connection = _local.connection
+    """The rows of a query of our own over Arrow tables. Several threads may call this at once."""
+    try:
+        connection = _idle_connections.get_nowait()
+    except Empty:
+        connection = connect(threads=1)  # the other cores have chains of their own
     for table, rows in tables.items():
         connection.register(table, rows)
     try:
@@ -56,6 +60,13 @@ def run_sql(query: str, tables: dict[str, pa.Table], **parameters: Any) -> pa.Ta
     finally:
         for table in tables:
             connection.unregister(table)
+        _idle_connections.put(connection)
+
+
+def nullable(values: NDArray[Any]) -> pa.Array:
+    """An Arrow column in which NaN has become NULL."""
+    missing = np.isnan(values) if values.dtype.kind == "f" else None
+    return pa.array(values, mask=missing if missing is not None and missing.any() else None)
 
 
 def identifier(name: str) -> str:

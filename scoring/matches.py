@@ -1,6 +1,6 @@
 """The rows of the view `matches`, which gives each sampled district its label under `cores`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from manymaps.store.backends.folder import Folder
 from manymaps.store.records import EnsembleRecord, StateRecord
-from manymaps.store.scan import Array, StepRange, StepScan, shard_plans
+from manymaps.store.scan import Array, MakeRows, StepRange, StepScan, shard_plans
 from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class MatchScan(StepScan):
 
         return read_state(self._out, self._state)
 
-    def _open(self, part: StepRange, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+    def _open(self, part: StepRange, needed: list[str]) -> MakeRows:
         from manymaps.scoring.cores import CoreMatcher  # numba is slow to import
 
         plans, base = shard_plans(self._folder, part.file), read_base(self._out, self._record)

@@ -1,17 +1,9 @@
 """The `units` and `edges` tables of a graph."""
 
-import numpy as np
 import pyarrow as pa
 
 from manymaps.geography.graph import DualGraph
-from manymaps.jit import Array
-from manymaps.scoring.engine import evaluate
-
-
-def nullable(values: Array) -> pa.Array:
-    """An Arrow column in which NaN has become NULL."""
-    missing = np.isnan(values) if values.dtype.kind == "f" else None
-    return pa.array(values, mask=missing if missing is not None and missing.any() else None)
+from manymaps.scoring.engine import evaluate, nullable
 
 
 def units_table(graph: DualGraph) -> pa.Table:

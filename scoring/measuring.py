@@ -13,6 +13,7 @@ from manymaps.jit import Array
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.contraction import in_units
 from manymaps.sampler.core.sums import row_sums
+from manymaps.scoring.engine import nullable
 from manymaps.scoring.expressions.inputs import (
     DISTRICTS,
     HULL,
@@ -23,8 +24,8 @@ from manymaps.scoring.expressions.inputs import (
 )
 from manymaps.scoring.expressions.tree import Input
 from manymaps.scoring.kernels.hulls import Hulls, row_hulls, unit_hulls
-from manymaps.scoring.kernels.over_districts import plan_rows
-from manymaps.scoring.measures import nullable
+from manymaps.scoring.kernels.over_districts import plan_overlaps
+from manymaps.scoring.plan_rows import PlanRows
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,24 @@ class Measures:
         self, measurer: Measurer, changes: Changes, base: Array | None, hulls: bool
     ) -> None:
         self._measurer, self._changes, self._base = measurer, changes, base
-        self.plans = plan_rows(changes.first_step, changes.district)
-        self.districts = int(self.plans.stop[0])
+        self.plans = PlanRows.of(changes.first_step, changes.district)
         shapes, row = (changes, slice(None)) if base is None else in_units(changes, base)
         self._sums = np.ascontiguousarray(row_sums(measurer.summing.terms, shapes).T[:, row])
         self._hulls = (
             row_hulls(measurer.hulls, shapes)[:, row] if hulls and measurer.hulls else None
         )
 
+    def has(self, source: Input) -> bool:
+        """Whether a sum or a hull was measured."""
+        if source in HULL_INPUTS:
+            return self._hulls is not None
+        return source in self._measurer.summing.position
+
     def of_district(self, source: Input, whole: bool = False) -> Any:
-        """An input's value for each row. With `whole`, a sum of integers stays one."""
+        """An input's value for each row. With `whole`, a sum stays in its fixed point."""
         summing, rows = self._measurer.summing, len(self._changes.district)
         if source.source == DISTRICTS:
-            return np.full(rows, self.districts)
+            return np.full(rows, self.plans.districts)
         if source in HULL_INPUTS and self._hulls is not None:
             return self._hulls[HULL_INPUTS.index(source)]
         if (position := summing.position.get(source)) is None:
@@ -85,11 +91,12 @@ class Measures:
     def of_plan(self, source: Input) -> Any:
         """An input's value for each plan."""
         if source.source == DISTRICTS:
-            return np.full(len(self.plans.stop), self.districts)
+            return np.full(len(self.plans.stop), self.plans.districts)
         if (position := self._measurer.overlapping.position(source)) is None:
             return pa.nulls(len(self.plans.stop), pa.float64())
         return nullable(self._overlaps[position])
 
     @cached_property
     def _overlaps(self) -> Array:
-        return self.plans.overlaps(self._measurer.overlapping.regions(self._base), self._changes)
+        regions = self._measurer.overlapping.regions(self._base)
+        return plan_overlaps(regions, self._changes, self.plans.stop)

@@ -1,9 +1,8 @@
-"""Computes the rows of `districts`, `plans` and `outcomes`, for sampled and named plans alike."""
+"""Measures plans, for a shard to hold or for their rows of `districts`, `plans` and `outcomes`."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +12,21 @@ from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.sampler.core.changes import Changes, one_plan
-from manymaps.scoring.engine import definition, evaluate
+from manymaps.scoring import derived
+from manymaps.scoring.derived import Columns, Sums, defined, outcome_column, read_by
+from manymaps.scoring.engine import definition, nullable
 from manymaps.scoring.expressions import inputs
 from manymaps.scoring.expressions.inputs import StateInputs
 from manymaps.scoring.expressions.scope import KEYS, REGION_MEASURES, Scope
 from manymaps.scoring.expressions.to_sql import Queries
 from manymaps.scoring.expressions.tree import Input, Level, inputs_of
-from manymaps.scoring.kernels.over_districts import SHARE_FIELDS, PlanRows
-from manymaps.scoring.measures import nullable, units_table
+from manymaps.scoring.measures import units_table
 from manymaps.scoring.measuring import Measurer, Measures
+from manymaps.store.records import Derivation
 
+# A shard with more rows of changes than this for each plan, as a thinned chain's has, also holds
+# its plans' scores. They then add little to its size, and would be slow to derive.
+MOST_ROWS_TO_DERIVE = 4
 COUNTS = {"population", "cut_edges", "county_cut_edges"}
 FRAGMENTS = Input(inputs.FRAGMENTS, "county_fragments")
 COUNTY = {name: Input(inputs.REGIONS, (inputs.COUNTY, i)) for name, i in REGION_MEASURES.items()}
@@ -42,40 +46,62 @@ class Scorer:
         """Text that differs whenever a plan would get other scores from the same code."""
         return repr((self.measurer.digest(), self.sums, self.tallies, self.elections, self.own))
 
+    @cached_property
+    def derivation(self) -> Derivation:
+        """What the views need to derive scores from the tables of `to_store`."""
+        summing = self.measurer.summing
+        sources = {f"sum {each.name}": each for each, whole in self.sums.items() if not whole}
+        sources |= {
+            f"tally {name}": Input(inputs.TALLY, name)
+            for name, whole in self.tallies.items()
+            if not whole
+        }
+        return Derivation(
+            formulas=derived.formulas_digest(),
+            divisors={
+                column: summing.scale[summing.position[source]]
+                for column, source in sources.items()
+                if source in summing.position and _is_kept_by_district(source)
+            },
+            votes={name: list(parties.values()) for name, parties in self.elections.items()},
+        )
+
+    def to_store(
+        self, changes: Changes, hulls: bool = False, base: Array | None = None
+    ) -> dict[str, pa.Table]:
+        """The tables of a segment's shard, which hold what would be slow to compute again."""
+        sums, by_row, by_plan = self._measure(changes, hulls, base)
+        if len(sums.rows.district) > MOST_ROWS_TO_DERIVE * len(sums.rows.stop):
+            scores = derived.plans(sums, self.derivation, defined("plans"))
+            by_plan |= {f"score {name}": values for name, values in scores.items()}
+            for election, columns in self._outcomes(sums).items():
+                by_plan |= {outcome_column(name, election): columns[name] for name in columns}
+        steps = {"first_step": changes.first_step[sums.rows.stop - 1]}
+        return {"districts": pa.table(_keys(changes) | by_row), "plans": pa.table(steps | by_plan)}
+
     def score(
         self, changes: Changes, last_step: int, hulls: bool = False, base: Array | None = None
     ) -> dict[str, pa.Table]:
-        """The tables for a segment. Each has a row for each change, which holds from `first_step` on.
+        """Every score of a segment, with a row for each change, which holds from `first_step` on.
 
         With `base`, the changes are of House districts, and it gives each unit's.
         """
-        measures = Measures(self.measurer, changes, base, hulls)
-        plans = measures.plans
-        sums = pa.table(
-            {each.name: measures.of_district(each, whole) for each, whole in self.sums.items()}
-        )
-        tallies = {name: self._tally(measures, name) for name in self.tallies}
-        districts = evaluate("districts", {"sums": sums})
-        totals = _over_districts("plans", plans, _columns(sums) | _columns(districts))
-        county = pa.StructArray.from_arrays([*map(measures.of_plan, COUNTY.values())], list(COUNTY))
-        totals = totals.append_column("county", county)
-        scores = evaluate("plans", {"over_districts": totals}, districts=measures.districts)
-        own_districts, own_scores = self.own.run(plans, measures.of_district, measures.of_plan)
-
-        first_step = changes.first_step[plans.stop - 1]
+        sums = self._measure(changes, hulls, base)[0]
+        first_step = changes.first_step[sums.rows.stop - 1]
         steps = {"first_step": first_step, "last_step": np.r_[first_step[1:] - 1, last_step]}
-        keys = {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
-        shown = {name: values for name, values in tallies.items() if name.lower() != "population"}
+        shown = [name for name in self.tallies if name.lower() != "population"]
+        of_district = [*defined("districts"), *shown, *self.own.district_names]
+        of_plan = [*defined("plans"), *self.own.plan_names]
         tables = {
-            "districts": pa.table(keys | _columns(districts) | shown | own_districts),
-            "plans": pa.table(steps | _columns(scores) | own_scores),
+            "districts": pa.table(
+                _keys(changes) | derived.districts(sums, self.derivation, of_district)
+            ),
+            "plans": pa.table(steps | derived.plans(sums, self.derivation, of_plan)),
         }
         outcomes = []
-        for election, parties in self.elections.items():
-            ours, theirs = (tallies[column] for column in parties.values())
+        for election, columns in self._outcomes(sums).items():
             name = pa.DictionaryArray.from_arrays(np.zeros(len(first_step), np.int32), [election])
-            outcome = _outcomes(plans, ours, theirs)
-            outcomes.append(pa.table(steps | {"election": name} | _columns(outcome)))
+            outcomes.append(pa.table(steps | {"election": name} | columns))
         if outcomes:
             tables["outcomes"] = pa.concat_tables(outcomes)
         return tables
@@ -88,8 +114,11 @@ class Scorer:
             np.arange(len(groups) + 1) * 2 * groups.shape[1],
         )
         measures = Measures(self.measurer, Changes(unused, unused, offset, runs), base, hulls=False)
-        votes = (self._tally(measures, column) for column in self.elections[election].values())
-        return _contests(*votes)["won"].to_numpy()
+        votes = [
+            measures.of_district(Input(inputs.TALLY, name), self.tallies[name])
+            for name in self.elections[election].values()
+        ]
+        return np.asarray(derived.contests(votes, ["won"])["won"])
 
     def score_plan(self, plan: NamedPlan) -> dict[str, pa.Table]:
         """The same tables for one plan, without steps, and with its own label for each district."""
@@ -102,41 +131,43 @@ class Scorer:
         tables["districts"] = tables["districts"].add_column(1, "label", pa.array(plan.labels))
         return tables
 
-    def _tally(self, measures: Measures, name: str) -> Array:
-        return measures.of_district(Input(inputs.TALLY, name), self.tallies[name])
+    def _measure(
+        self, changes: Changes, hulls: bool, base: Array | None
+    ) -> tuple[Sums, Columns, Columns]:
+        """A segment's sums and own scores, and the same as columns by row and columns by plan."""
+        measures = Measures(self.measurer, changes, base, hulls)
+        by_row, by_plan = {}, {}
+        for source, whole in self.sums.items():
+            if not measures.has(source):
+                continue
+            if _is_kept_by_district(source):
+                by_row[f"sum {source.name}"] = pa.array(measures.of_district(source, whole=True))
+            else:
+                total = nullable(measures.plans.total(measures.of_district(source, whole)))
+                by_plan[f"total {source.name}"] = total.cast(pa.int64()) if whole else total
+        for name in self.tallies:
+            tally = measures.of_district(Input(inputs.TALLY, name), whole=True)
+            by_row[f"tally {name}"] = pa.array(tally)
+        for name, source in COUNTY.items():
+            if (counts := measures.of_plan(source)).null_count == 0:
+                by_plan[f"county {name}"] = counts.cast(pa.int32())
+        own = self.own.run(measures.plans, measures.of_district, measures.of_plan)
+        for columns, scores in zip((by_row, by_plan), own, strict=True):
+            columns |= {f"score {name}": each.combine_chunks() for name, each in scores.items()}
+        return Sums(measures.plans, by_row.get, by_plan.get), by_row, by_plan
+
+    def _outcomes(self, sums: Sums) -> dict[str, Columns]:
+        found = derived.outcomes(sums, self.derivation, defined("outcomes"), list(self.elections))
+        return dict(zip(self.elections, found, strict=True))
 
 
-def _contests(ours: Array, theirs: Array) -> pa.Table:
-    return evaluate("contests", {"returns": pa.table({"ours": ours, "theirs": theirs})})
+def _keys(changes: Changes) -> Columns:
+    return {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
 
 
-def _outcomes(plans: PlanRows, ours: Array, theirs: Array) -> pa.Table:
-    contests = _contests(ours, theirs)
-    totals = _over_districts("outcomes", plans, _columns(contests))
-    shares = [nullable(each) for each in plans.shares(contests["share"].to_numpy())]
-    totals = totals.append_column("shares", pa.StructArray.from_arrays(shares, SHARE_FIELDS))
-    return evaluate("outcomes", {"over_districts": totals}, districts=int(plans.stop[0]))
-
-
-def _columns(table: pa.Table) -> dict[str, Any]:
-    return dict(zip(table.column_names, table.columns, strict=True))
-
-
-def _over_districts(name: str, plans: PlanRows, columns: dict[str, Any]) -> pa.Table:
-    """The `total.x`, `largest.x` and `smallest.x` that `sql/NAME.sql` mentions."""
-
-    def reduced(reduce: Callable[[Array], Array], column: Any) -> pa.Array:
-        if column.null_count == len(column):
-            return pa.nulls(len(plans.stop), pa.float64())
-        return nullable(reduce(column.to_numpy()))
-
-    structs = {}
-    for reduce in (plans.total, plans.largest, plans.smallest):
-        mentioned = set(re.findall(rf"\b{reduce.__name__}\.(\w+)", definition(name)))
-        if fields := [field for field in columns if field in mentioned]:
-            arrays = [reduced(reduce, columns[field]) for field in fields]
-            structs[reduce.__name__] = pa.StructArray.from_arrays(arrays, fields)
-    return pa.table(structs)
+def _is_kept_by_district(source: Input) -> bool:
+    """Whether a district's scores read this sum. Of any other, a plan's total is all that is kept."""
+    return source.source == inputs.TALLY or source.name in read_by("districts")
 
 
 def make_scorer(state: State, hulls: bool) -> Scorer:
@@ -152,7 +183,7 @@ def make_scorer(state: State, hulls: bool) -> Scorer:
         for source, values in summed.items()
         if source.source != inputs.TALLY
     }
-    sums |= dict.fromkeys((FRAGMENTS, *inputs.HULL_INPUTS), False)
+    sums |= {FRAGMENTS: True} | dict.fromkeys(inputs.HULL_INPUTS, False)
     needed = [
         *summed,
         *sums,

@@ -9,6 +9,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from manymaps.scoring.derived import refuse_stale_scores
+from manymaps.scoring.derived_scans import DistrictScan, OutcomeScan, PlanScan
 from manymaps.scoring.engine import identifier, literal
 from manymaps.scoring.matches import MatchScan
 from manymaps.store.backends.folder import Folder
@@ -17,7 +19,6 @@ from manymaps.store.records import (
     Ledger,
     Manifest,
     read_ledger,
-    refuse_stale_scores,
 )
 from manymaps.store.scan import AssignmentScan, StepRange, StepScan
 from manymaps.store.shards import read_base
@@ -86,15 +87,17 @@ class Views:
             node = read_base(self.out, record)
             node = np.arange(len(units)) if node is None else node
             return AssignmentScan(folder / table, parts, units, node, every)
-        folder = folder / ledger.scores / table
+        folder = folder / ledger.scores
         if table not in ledger.columns:
             return StepScan(folder, [], NO_OUTCOMES, "election", 1)
-        slot, width = {
-            "plans": (None, 1),
-            "districts": ("district", settings.districts),
-            "outcomes": ("election", len(ledger.elections)),
+        scan, slot, width = {
+            "plans": (PlanScan, None, 1),
+            "districts": (DistrictScan, "district", settings.districts),
+            "outcomes": (OutcomeScan, "election", len(ledger.elections)),
         }[table]
-        return StepScan(folder, parts, ledger.columns[table], slot, width, every)
+        if ledger.derivation is None:
+            return StepScan(folder / table, parts, ledger.columns[table], slot, width, every)
+        return scan(folder, parts, ledger.columns[table], ledger.derivation, width, every)
 
     def unit_ids(self, state: str) -> pa.Array:
         """A state's unit ids, in the order that its shards use."""

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -136,6 +136,14 @@ class Assessment(BaseModel):
     rule: int = 1  # the version of the convergence rule that gave the verdict
 
 
+class Derivation(BaseModel):
+    """What it takes to derive an ensemble's scores from the sums that its shards hold."""
+
+    formulas: str  # a digest of those that were in force when the sums were stored
+    divisors: dict[str, float]  # that turn stored integers into values, by column
+    votes: dict[str, list[str]]  # by election: its first party's tally, and its second's
+
+
 class Ledger(BaseModel):
     """The contents of an ensemble's `ledger.json`: its status, and its committed shards.
 
@@ -145,11 +153,20 @@ class Ledger(BaseModel):
     status: Literal["running", "complete", "interrupted", "failed"] = "running"
     error: str | None = None
     scores: str  # the folder of the scores, named after all that they depend on
-    columns: dict[str, dict[str, str]]  # of each table there, with their Arrow types
+    columns: dict[str, dict[str, str]]  # of each view of scores, with their Arrow types
     elections: list[str]
+    derivation: Derivation | None = None  # format 1 has none, as it stored every score
     chains: list[list[Shard]] = []
     rebuilt: bool = False  # from its shards, which do not hold the rejections or the CPU time
     assessment: Assessment | None = None
+
+    def scoring(self) -> dict[str, Any]:
+        """Return the fields that describe the scores, which change together."""
+        return {key: getattr(self, key) for key in ("scores", "columns", "elections", "derivation")}
+
+    def score_tables(self) -> list[str]:
+        """List the tables in the folder of the scores."""
+        return ["districts", "plans"] if self.derivation else list(self.columns)
 
     def shards(self) -> Iterator[Shard]:
         """Yield every shard, chain by chain and in order of steps."""
@@ -201,7 +218,7 @@ def plan_files(shard: Shard) -> list[str]:
 
 def score_files(ledger: Ledger, shard: Shard) -> list[str]:
     """List a shard's tables of scores, by their paths in the ensemble's folder."""
-    return [f"{ledger.scores}/{table}/{shard.file}" for table in ledger.columns]
+    return [f"{ledger.scores}/{table}/{shard.file}" for table in ledger.score_tables()]
 
 
 def shard_file(chain: int, first_step: int, last_step: int) -> str:
@@ -257,15 +274,3 @@ def write_manifest(out: Folder, manifest: Manifest) -> None:
 def write_ledger(out: Folder, ensemble: EnsembleRecord, ledger: Ledger) -> None:
     """Replace an ensemble's ledger, all at once. This commits the shards that it lists."""
     (out / ensemble.folder).write(LEDGER, ledger.model_dump_json().encode())
-
-
-def refuse_stale_scores(state: StateRecord, name: str, ledger: Ledger) -> None:
-    """Refuse to compare a plan with an ensemble that has the scores of earlier inputs.
-
-    Named plans get a changed input's scores at once, but an ensemble only once it is rescored.
-    """
-    if state.scores and ledger.scores not in state.scores:
-        raise StoreError(
-            f'ensemble "{name}" still has the scores of earlier inputs, so it cannot be set beside'
-            " a plan. Run the study again, or wait for the run that is rescoring it."
-        )

@@ -21,6 +21,7 @@ from manymaps.store.shards import run_bounds
 BLOCK_ROWS = 400_000
 KEYS = pa.schema({"chain": pa.int32(), "step": pa.int64()})
 Array = NDArray[Any]
+MakeRows = Callable[[Array], dict[str, Any]]  # from some steps of a shard to their rows
 
 
 class StepRange(NamedTuple):
@@ -70,12 +71,13 @@ class StepScan(ds.Dataset):
         needed = [name for name in self._schema.names if name in {*schema.names, *tested}]
         prune = condition if set(tested) & set(KEYS.names) else None
         size = max(1, BLOCK_ROWS // self._width) * self._every
-        for part in _matching_ranges(self._parts, prune, self._schema):
-            make_rows = self._open(part, needed)
-            first = -(-part.first_step // self._every) * self._every
+        parts = [
+            part for part in _matching_ranges(self._parts, prune, self._schema) if self._steps(part)
+        ]
+        for part, make_rows in zip(parts, self._open_each(parts, needed), strict=True):
             blocks = [
                 part._replace(first_step=step, last_step=min(step + size - 1, part.last_step))
-                for step in range(first, part.last_step + 1, size)
+                for step in range(self._steps(part).start, part.last_step + 1, size)
             ]
             for block in _matching_ranges(blocks, prune, self._schema):
                 steps = np.arange(block.first_step, block.last_step + 1, self._every)
@@ -88,12 +90,23 @@ class StepScan(ds.Dataset):
                 table = table if condition is None else table.filter(condition)
                 yield from table.select(schema.names).cast(schema).to_batches()
 
-    def _open(self, part: StepRange, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+    def _steps(self, part: StepRange) -> range:
+        """Return the steps of a range that have rows."""
+        first = -(-part.first_step // self._every) * self._every
+        return range(first, part.last_step + 1, self._every)
+
+    def _open_each(self, parts: Sequence[StepRange], needed: list[str]) -> Iterator[MakeRows]:
+        return (self._open(part, needed) for part in parts)
+
+    def _open(self, part: StepRange, needed: list[str]) -> MakeRows:
         values = [name for name in needed if name not in KEYS.names]
         keys = ["first_step"] if self._slot is None else ["first_step", self._slot]
         table = self._folder.read_table(part.file, list(dict.fromkeys(keys + values)))
         table = table.combine_chunks()
-        rows_at = _row_finder(table, self._slot)
+        slot = np.zeros(len(table), np.int32)
+        if self._slot is not None:
+            slot = pc.dictionary_encode(table[self._slot].chunk(0)).indices.to_numpy()
+        rows_at = row_finder(table["first_step"].to_numpy(), slot)
 
         def make_rows(steps: Array) -> dict[str, Any]:
             rows = pa.array(rows_at(steps))
@@ -121,7 +134,7 @@ class AssignmentScan(StepScan):
         unit = pa.dictionary(pa.int32(), pa.string())
         self._schema = pa.schema([*KEYS, ("unit", unit), ("district", pa.int32())])
 
-    def _open(self, part: StepRange, needed: list[str]) -> Callable[[Array], dict[str, Any]]:
+    def _open(self, part: StepRange, needed: list[str]) -> MakeRows:
         plans = shard_plans(self._folder, part.file)
         position = np.arange(len(self._units), dtype=np.int32)
 
@@ -140,7 +153,8 @@ def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
     The plans are an array of [step, position], with districts from 1.
     """
     table = folder.read_table(name).combine_chunks()
-    rows_at, district = _row_finder(table, "district"), table["district"].to_numpy()
+    district = table["district"].to_numpy()
+    rows_at = row_finder(table["first_step"].to_numpy(), district - 1)
 
     def plans(steps: Array) -> Array:
         rows = rows_at(steps)
@@ -156,13 +170,12 @@ def shard_plans(folder: Folder, name: str) -> Callable[[Array], Array]:
 _STEP_COLUMNS = ("first_step", "last_step")
 
 
-def _row_finder(table: pa.Table, slot_column: str | None) -> Callable[[Array], Array]:
-    """Return a function from evenly spaced steps to the rows that hold at each, step by step."""
-    first_step = table["first_step"].to_numpy()
-    slot = np.zeros(len(table), np.int32)
-    if slot_column is not None:
-        slot = pc.dictionary_encode(table[slot_column].combine_chunks()).indices.to_numpy()
-    slots, row = int(slot.max()) + 1, np.arange(len(table), dtype=np.int32)
+def row_finder(first_step: Array, slot: Array) -> Callable[[Array], Array]:
+    """Return a function from evenly spaced steps to the rows that hold at each, step by step.
+
+    A row holds until the next in its slot. Slots count from 0, and a step's rows are in their order.
+    """
+    slots, row = int(slot.max()) + 1, np.arange(len(slot), dtype=np.int32)
 
     def rows_at(steps: Array) -> Array:
         every = steps[1] - steps[0] if len(steps) > 1 else 1
@@ -188,6 +201,15 @@ def _tested_columns(schema: pa.Schema, condition: Any) -> list[str]:
     return tested
 
 
+def may_match(guarantees: Sequence[Any], condition: Any, schema: pa.Schema) -> list[int]:
+    """List the places of the guarantees, each true of some rows, that do not rule out a filter."""
+    names = [str(i) for i in range(len(guarantees))]
+    index = ds.FileSystemDataset.from_paths(
+        names, schema, ds.ParquetFileFormat(), fs.LocalFileSystem(), guarantees
+    )
+    return [int(fragment.path) for fragment in index.get_fragments(condition)]
+
+
 def _matching_ranges(
     parts: Sequence[StepRange], condition: Any, schema: pa.Schema
 ) -> Sequence[StepRange]:
@@ -201,8 +223,4 @@ def _matching_ranges(
         & (step <= pa.scalar(part.last_step, pa.int64()))
         for part in parts
     ]
-    names = [str(i) for i in range(len(parts))]
-    index = ds.FileSystemDataset.from_paths(
-        names, schema, ds.ParquetFileFormat(), fs.LocalFileSystem(), guarantees
-    )
-    return [parts[int(fragment.path)] for fragment in index.get_fragments(condition)]
+    return [parts[i] for i in may_match(guarantees, condition, schema)]

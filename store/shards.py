@@ -101,20 +101,27 @@ def read_arrays(folder: Folder, name: str) -> dict[str, NDArray[Any]]:
 
 
 def write_scores(folder: Folder, name: str, table: pa.Table) -> None:
-    """Write one table of a shard's scores.
+    """Write one table of a shard's sums and scores.
 
-    Fractions do not compress and integers pack well, so no compressor is worth its time.
+    Integers pack well with no compressor, and only a fraction's first bytes are worth one. Sums
+    along the state's border have few values, as a district has one or two stretches of it.
     """
-    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+    repeating = [name for name in table.column_names if name.endswith("outer_border")]
+    fractions = {field.name for field in table.schema if pa.types.is_floating(field.type)}
+    encodings = {
+        name: "BYTE_STREAM_SPLIT" if name in fractions else "DELTA_BINARY_PACKED"
+        for name in table.column_names
+        if name not in repeating
+    }
+    fields = [field.with_nullable(table[field.name].null_count > 0) for field in table.schema]
     folder.write_table(
         name,
-        table,
-        compression="none",
-        use_dictionary=["election"],
-        column_encoding={
-            column: "DELTA_BINARY_PACKED" for column in integers if column != "election"
-        },
+        pa.table(table.columns, schema=pa.schema(fields)),
+        compression={name: "zstd" if name in fractions else "none" for name in table.column_names},
+        use_dictionary=repeating,
+        column_encoding=encodings,
         write_statistics=["first_step"],
+        store_schema=False,
     )
 
 

@@ -135,7 +135,7 @@ def test_a_file_is_not_ranked_in_a_state_where_it_falls_to_pieces(two_states, tm
     assert set(two_states.compare(file)["ensemble"]) == {"of-wide"}
 
 
-@pytest.mark.parametrize(("sql", "refused"), [("total.cut_edges / 2", True), ("no score", False)])
+@pytest.mark.parametrize(("sql", "refused"), [("1 AS cut_edges", True), ("no score", False)])
 def test_a_file_is_not_set_beside_scores_of_other_definitions(tmp_path, monkeypatch, sql, refused):
     from manymaps.scoring import engine
 
@@ -146,7 +146,7 @@ def test_a_file_is_not_set_beside_scores_of_other_definitions(tmp_path, monkeypa
     study["ensembles"]["e"]["steps"] = 50
     with monkeypatch.context() as earlier:
         earlier.setattr(
-            engine, "definition", lambda name: definition(name).replace(sql, "total.cut_edges")
+            engine, "definition", lambda name: definition(name).replace(sql, "2 AS cut_edges")
         )
         earlier.setattr(
             "manymaps.orchestration.reconcile.states.definitions_digest", lambda: "earlier"

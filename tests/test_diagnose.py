@@ -292,7 +292,7 @@ def test_chains_that_redraw_everything_raise_no_flag(results):
 
 def test_a_missing_shard_is_named(study, tmp_path):
     results = run(study, tmp_path)
-    shard = next(tmp_path.glob("**/outcomes/chain=1/*.parquet"))
+    shard = next(tmp_path.glob("**/districts/chain=1/*.parquet"))
     shard.unlink()
     with pytest.raises(manymaps.StoreError, match=f"{shard.name} is missing"):
         results.diagnose()

@@ -95,3 +95,19 @@ def test_a_released_store_extends_with_the_releases_plans(with_rules):
     results = extend(with_rules)
     assert_as_released(results, "assignments", with_rules / "extended.parquet")
     assert manymaps.verify(results.out.root)["plans"].sum() == 6 * 800 + 20
+
+
+def test_derived_scores_are_those_that_the_release_stored(with_rules):
+    """A run brings the store forward, and every score is then derived from sums."""
+    results = manymaps.open(with_rules / "out")
+    views = ("plans", "districts", "outcomes")
+    stored = {view: results.sql(f"FROM {view} ORDER BY ALL") for view in views}
+    assert not any(ledger.derivation for ledger in results.views().ledgers.values())
+    run(with_rules / "study.toml", with_rules / "out")
+    assert all(ledger.derivation for ledger in results.views().ledgers.values())
+    assert not list(with_rules.glob("out/ensembles/*/scores-*/outcomes"))
+    for view, expected in stored.items():
+        found = results.sql(f"SELECT {', '.join(expected.columns)} FROM {view} ORDER BY ALL")
+        if view == "outcomes":  # atan's last digit differs between machines
+            pd.testing.assert_series_equal(found.pop("declination"), expected.pop("declination"))
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)

@@ -67,14 +67,29 @@ def test_a_chain_is_not_extended_from_an_altered_shard(study, out):
 
 
 @pytest.mark.parametrize(
-    "pattern", [f"ensembles/*/scores-*/outcomes/{SHARD}", "states/*/plans/*/outcomes.parquet"]
+    ("pattern", "column", "error"),
+    [
+        (f"ensembles/*/scores-*/districts/{SHARD}", "tally blue", 1),
+        (f"ensembles/*/scores-*/plans/{SHARD}", "total cut_slack", 1e-6),
+        ("states/*/plans/*/outcomes.parquet", "efficiency_gap", 1e-9),
+    ],
 )
-def test_scores_are_recomputed(out, pattern):
+def test_scores_are_recomputed(out, pattern, column, error):
     (path,) = out.glob(pattern)
     table = pq.ParquetFile(path).read()
-    column = table.column_names.index("efficiency_gap")
-    pq.write_table(table.set_column(column, "efficiency_gap", pc.add(table[column], 1e-9)), path)
-    with pytest.raises(StoreError, match=f"{path.name} has other values of efficiency_gap"):
+    place = table.column_names.index(column)
+    pq.write_table(table.set_column(place, column, pc.add(table[column], error)), path)
+    with pytest.raises(StoreError, match=f"{path.name} has other values of {column}"):
+        manymaps.verify(out)
+
+
+def test_what_the_views_derive_scores_from_is_checked(out):
+    (path,) = out.glob(f"ensembles/*/scores-*/plans/{SHARD}")
+    table = pq.ParquetFile(path).read()
+    pq.write_table(table.append_column("score cut_edges", table["first_step"]), path)
+    (ledger,) = out.glob("ensembles/*/ledger.json")
+    edit_json(ledger, lambda document: document["derivation"]["votes"]["E"].reverse())
+    with pytest.raises(StoreError, match=r"(?s)describes other scores.*values of score cut_edges"):
         manymaps.verify(out)
 
 

@@ -66,6 +66,7 @@ class Job:
             scores=self.prepared_state.scores_folder(self.hulls),
             columns={name: column_types(table) for name, table in tables.items()},
             elections=list(scorer.elections),
+            derivation=scorer.derivation,
         )
 
     def extended(self, steps: int) -> "Job":

@@ -6,9 +6,8 @@ Each term is split into a whole part and a fraction, which are summed as integer
 import numpy as np
 
 from manymaps.jit import Array, i64, kernel
+from manymaps.sampler.core.precision import FRACTION, LARGEST_TERM
 
-FRACTION = 2.0**48
-LARGEST_TERM = 1e15  # so that the terms of 2,000 districts fit in 64 bits
 WHOLE, PARTS, MISSING = range(3)  # the entries of a total
 
 

@@ -31,6 +31,7 @@ TALLY, UNITS, EDGES, HOLDS, FRAGMENTS, HULL = (
 REGIONS, CORES, DISTRICTS = "regions", "cores", "districts"
 COUNTY = ""  # as the name of a column of regions, which a user's own never is
 HULL_INPUTS = (Input(HULL, "hull_area"), Input(HULL, "enclosing_radius"))
+LARGEST_EXACT_SCALE = 1e22  # of the powers of ten, as a float
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class StateInputs:
             rows = []
             for source in inputs:
                 if source.source in sources and (values := self.values(source)) is not None:
-                    whole, scale = fixed_point(values)
+                    whole, scale = _without_trailing_zeros(*fixed_point(values))
                     rows.append(np.zeros(size, np.int64))
                     np.add.at(rows[-1], group[group >= 0], whole[group >= 0])
                     position[source] = len(scales)
@@ -126,6 +127,20 @@ class StateInputs:
                 reference = self.values(source)
         people = fixed_point(np.nan_to_num(self.state.graph.population))[0]
         return Overlapping(columns, reference, people)
+
+
+def _without_trailing_zeros(whole: Array, scale: float) -> tuple[Array, float]:
+    """Shorten fixed-point values, such as votes given in tenths, so that their sums take less space.
+
+    A sum divided by its scale stays the same to the last bit, if a float holds both scales exactly.
+    """
+    common = int(np.gcd.reduce(whole))
+    if scale > LARGEST_EXACT_SCALE or not common:
+        return whole, scale
+    power = 1
+    while common % (10 * power) == 0 and 10 * power <= scale:
+        power *= 10
+    return whole // power, scale / power
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from manymaps.sampler.core.program import Op
-from manymaps.scoring.engine import run_sql
+from manymaps.scoring.engine import nullable, run_sql
 from manymaps.scoring.expressions.tree import (
     CONSTANT,
     INPUT,
@@ -20,8 +20,7 @@ from manymaps.scoring.expressions.tree import (
     by_level,
     is_aggregate,
 )
-from manymaps.scoring.kernels.over_districts import PlanRows
-from manymaps.scoring.measures import nullable
+from manymaps.scoring.plan_rows import PlanRows
 
 
 def _finite(formula: str) -> str:

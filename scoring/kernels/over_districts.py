@@ -1,9 +1,4 @@
-"""Turns a value for each row of changes into a value for each plan, at the cost of the change alone.
-
-A window in SQL gives the same answers, but takes longer than drawing the plans.
-"""
-
-from typing import NamedTuple
+"""The measures of each plan that are no sum over its districts: its overlaps, and its ranked shares."""
 
 import numpy as np
 
@@ -16,72 +11,39 @@ from manymaps.sampler.core.overlaps import (
     empty_overlaps,
     place_district,
 )
-from manymaps.sampler.core.totals import FRACTION, add_term, total_value
+from manymaps.sampler.core.precision import FRACTION
 
 SHARE_FIELDS = ("count", "mean", "median", "above_mean", "asymmetry")
 
 
-class PlanRows(NamedTuple):
-    """A segment's rows of changes, grouped by the plan that they begin. NaN is a missing value."""
+def plan_overlaps(regions: Regions, changes: Changes, stop: Array) -> Array:
+    """As [measure, plan]: three measures for each column of regions, then core retention.
 
-    district: Array  # by row
-    stop: Array  # by plan: one past its last new row. The first plan's are all its districts.
-
-    def total(self, values: Array) -> Array:
-        """Each plan's sum over its districts; missing if any district's value is."""
-        result, held = np.empty(len(self.stop)), np.zeros(self.stop[0])
-        _total(self, frozen(values, np.float64), held, np.zeros(3, np.int64), result)
-        return result
-
-    def largest(self, values: Array) -> Array:
-        """Each plan's largest value among the districts that have one."""
-        result, known = np.empty(len(self.stop)), np.where(np.isnan(values), -np.inf, values)
-        _largest(self, frozen(known, np.float64), np.full(self.stop[0], -np.inf), result)
-        return np.where(result == -np.inf, np.nan, result)
-
-    def smallest(self, values: Array) -> Array:
-        """Each plan's smallest value among the districts that have one."""
-        return -self.largest(-values)
-
-    def overlaps(self, regions: Regions, changes: Changes) -> Array:
-        """As [measure, plan]: three measures for each column of regions, then core retention."""
-        state = empty_overlaps(regions, int(self.stop[0]))
-        result = np.full((state.measures.size + 1, len(self.stop)), np.nan)
-        if len(regions.piece):
-            offset, runs = frozen(changes.offset, np.int32), frozen(changes.runs, np.int32)
-            _overlaps(self, regions, offset, runs, state, result)
-        return result
-
-    def shares(self, values: Array) -> Array:
-        """SHARE_FIELDS for each plan, as `sql/outcomes.sql` describes them."""
-        result = np.full((len(SHARE_FIELDS), len(self.stop)), np.nan)
-        # In fixed point, with a missing share ranked after all others.
-        fixed = np.rint(np.where(np.isnan(values), 2, values) * FRACTION).astype(np.int64)
-        held, ranked = np.full((2, self.stop[0]), 2 * FRACTION, np.int64)
-        _shares(self, fixed, held, ranked, result)
-        return result
+    `stop` is one past each plan's last row of changes.
+    """
+    state = empty_overlaps(regions, int(stop[0]))
+    result = np.full((state.measures.size + 1, len(stop)), np.nan)
+    if len(regions.piece):
+        offset, runs = frozen(changes.offset, np.int32), frozen(changes.runs, np.int32)
+        district = frozen(changes.district, np.uint16)
+        _overlaps(district, frozen(stop, np.int64), regions, offset, runs, state, result)
+    return result
 
 
-def plan_rows(first_step: Array, district: Array) -> PlanRows:
-    """Group rows of changes by their steps."""
-    stop = np.r_[np.flatnonzero(np.diff(first_step)) + 1, len(first_step)]
-    return PlanRows(frozen(district, np.uint16), frozen(stop, np.int64))
-
-
-@kernel
-def _total(plan_rows: PlanRows, values: Array, held: Array, total: Array, result: Array) -> None:
-    start = 0
-    for plan, stop in enumerate(plan_rows.stop):
-        for row in range(u64(start), u64(stop)):
-            add_term(total, held[plan_rows.district[row]], -1)
-            add_term(total, values[row], 1)
-            held[plan_rows.district[row]] = values[row]
-        result[plan], start = total_value(total), stop
+def plan_shares(district: Array, stop: Array, shares: Array) -> dict[str, Array]:
+    """SHARE_FIELDS for each plan, as `sql/outcomes.sql` describes them. NaN is a missing value."""
+    result = np.full((len(SHARE_FIELDS), len(stop)), np.nan)
+    # In fixed point, with a missing share ranked after all others.
+    fixed = np.rint(np.where(np.isnan(shares), 2, shares) * FRACTION).astype(np.int64)
+    held, ranked = np.full((2, stop[0]), 2 * FRACTION, np.int64)
+    _shares(frozen(district, np.uint16), frozen(stop, np.int64), fixed, held, ranked, result)
+    return dict(zip(SHARE_FIELDS, result, strict=True))
 
 
 @kernel
 def _overlaps(
-    plan_rows: PlanRows,
+    districts: Array,
+    stops: Array,
     regions: Regions,
     offset: Array,
     runs: Array,
@@ -89,11 +51,9 @@ def _overlaps(
     result: Array,
 ) -> None:
     start = 0
-    for plan, stop in enumerate(plan_rows.stop):
+    for plan, stop in enumerate(stops):
         for row in range(start, stop):
-            place_district(
-                regions, state, plan_rows.district[row], runs[offset[row] : offset[row + 1]]
-            )
+            place_district(regions, state, districts[row], runs[offset[row] : offset[row + 1]])
         for column in range(len(state.measures)):
             for measure in range(3):
                 result[3 * column + measure, plan] = state.measures[column, measure]
@@ -103,27 +63,14 @@ def _overlaps(
 
 
 @kernel
-def _largest(plan_rows: PlanRows, values: Array, held: Array, result: Array) -> None:
-    best, start = -np.inf, 0
-    for plan, stop in enumerate(plan_rows.stop):
-        for row in range(u64(start), u64(stop)):
-            district = plan_rows.district[row]
-            was_best, held[district] = held[district] == best, values[row]
-            best = max(best, values[row])
-            if was_best and values[row] < best:
-                best = -np.inf
-                for value in held:
-                    best = max(best, value)
-        result[plan], start = best, stop
-
-
-@kernel
-def _shares(plan_rows: PlanRows, values: Array, held: Array, ranked: Array, result: Array) -> None:
+def _shares(
+    districts: Array, stops: Array, values: Array, held: Array, ranked: Array, result: Array
+) -> None:
     one = i64(FRACTION)
     total, count, start = 0, 0, 0
-    for plan, stop in enumerate(plan_rows.stop):
+    for plan, stop in enumerate(stops):
         for row in range(u64(start), u64(stop)):
-            district = plan_rows.district[row]
+            district = districts[row]
             old, new = held[district], values[row]
             _replace(ranked, old, new)
             held[district] = new

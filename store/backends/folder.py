@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -67,6 +67,18 @@ class Folder:
         with self._reading(name), self._open(name) as file:
             parquet = pq.ParquetFile(file, page_checksum_verification=True)
             return parquet.read(columns, use_threads=False)
+
+    def open_table(self, name: str) -> Callable[[str], pa.Array | None]:
+        """Open a Parquet file. Return a function that reads a column, or gives None if it has none."""
+        with self._reading(name):
+            parquet = pq.ParquetFile(self._open(name), page_checksum_verification=True)
+
+        def read_column(column: str) -> pa.Array | None:
+            with self._reading(name):
+                table = parquet.read([column], use_threads=False).combine_chunks()
+            return table[0].chunk(0) if table.num_columns else None
+
+        return read_column
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:

@@ -89,7 +89,7 @@ def verify(
                 except (StoreError, InputError) as error:
                     faults.append(str(error))
                     continue
-                faults += checks.step_faults(results.manifest)
+                faults += checks.ledger_faults(results.manifest)
                 faults += filter(None, threads.map(_fault, checks.shard_checks()))
                 rows.append(checks.row())
     if faults := list(dict.fromkeys(faults)):
@@ -177,10 +177,12 @@ class _EnsembleChecks:
         stale = ["scores, which the next run will recompute"] if self._differs else []
         return self._record.name, self._ledger.status, *counts, "; ".join(stale + self._skipped)
 
-    def step_faults(self, now: Manifest) -> Iterator[str]:
-        """Name each gap in the ledger's steps. `now` shows if a run has since extended it."""
+    def ledger_faults(self, now: Manifest) -> Iterator[str]:
+        """Name the ledger's faults, such as gaps in its steps. `now` shows if it was since extended."""
         ledger, settings = self._ledger, self._record.settings
         where = f"{self._folder}/ledger.json"
+        if not self._may_differ and ledger.scoring() != self._job.empty_ledger.scoring():
+            yield f"{where} describes other scores than its state gives."
         for chain, shards in enumerate(ledger.chains):
             due = 1
             for shard in shards:
@@ -208,8 +210,12 @@ class _EnsembleChecks:
         if replays and not self._replays(shard, changes):
             raise StoreError(f"{name} does not hold the plans that its seed gives.")
         job = self._job
-        expected = job.prepared_state.scorer.score(changes, shard.last_step, job.hulls, job.base)
-        for table in self._ledger.columns:
+        scorer = job.prepared_state.scorer
+        if self._ledger.derivation:
+            expected = scorer.to_store(changes, job.hulls, job.base)
+        else:
+            expected = scorer.score(changes, shard.last_step, job.hulls, job.base)
+        for table in self._ledger.score_tables():
             folder = self._folder / self._ledger.scores / table
             if not self._may_differ:
                 _check_scores(folder, shard.file, expected[table])
@@ -269,7 +275,8 @@ def _check_named(out: Folder, prepared_state: PreparedState, plan: str) -> None:
 
 def _check_scores(folder: Folder, name: str, expected: pa.Table) -> None:
     found = folder.read_table(name)
-    if column := _differing_column(found, expected):
+    # A column too many would be read in place of the one that should be derived.
+    if column := _differing_column(found, expected) or _differing_column(expected, found):
         raise StoreError(f"{folder}/{name} has other values of {column} than its plans.")
 
 
