@@ -19,10 +19,8 @@ from timing import DATA
 
 
 def polygons() -> None:
-    script = [sys.executable, str(Path(__file__).with_name("polygons.py"))]
-    print("\n### Polygons to a graph\n", flush=True)
-    for arguments in ([str(DATA / "nc/nc_2020_vtd.parquet"), "pop"], ["--units", "250000"]):
-        subprocess.run([*script, *arguments], check=True)
+    # A process of its own, so that its peak memory is not another section's.
+    subprocess.run([sys.executable, str(Path(__file__).with_name("polygons.py"))], check=True)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from manymaps.geography.graph import components
-from manymaps.geography.repair.borders import match_segments
+from manymaps.geography.repair.segments import match_segments
 from manymaps.jit import Array
 
 WIDTH, HEIGHT = 400_000, 250_000  # metres
@@ -65,7 +65,7 @@ def _sites(units: int, rng: np.random.Generator) -> Array:
 def _wiggle(cells: Array) -> Array:
     """Put a zigzag in most borders. Each is a function of its two ends, so both sides agree."""
     points, cell = shapely.get_coordinates(cells, return_index=True)
-    start, unit, across = match_segments(cells)
+    _, start, unit, _, across = match_segments(cells)
     a, b = points[start], points[start + 1]
     forward = (across > unit)[:, None]
     a, b = np.where(forward, a, b), np.where(forward, b, a)
@@ -104,7 +104,7 @@ def _packed_plan(cells: Array, sites: Array, population: Array, districts: int) 
         share = np.cumsum(population[free]) <= population[free].sum() / (districts - district)
         plan[free[share]] = district
     # Hand each stray piece to a neighbouring district.
-    _, unit, across = match_segments(cells)
+    _, _, unit, _, across = match_segments(cells)
     edges = np.column_stack([unit, across])[across >= 0]
     for _ in range(100):
         piece = components(len(cells), edges[plan[edges[:, 0]] == plan[edges[:, 1]]])

@@ -14,6 +14,8 @@ from shapely import Polygon, box
 
 from manymaps import DualGraph, InputError, synthetic_state
 from manymaps.geography.readers.state import read_state
+from manymaps.geography.repair.segments import match_segments
+from manymaps.geography.repair.stretches import misaligned_among, sides_near_others
 from manymaps.geography.settings import StateSettings
 from manymaps.geography.synthetic import CRS
 from manymaps.scoring.measures import edges_table
@@ -140,6 +142,48 @@ def test_jittered_maps_are_repaired_alike_in_any_order_and_system(seed):
     assert by_edge(degrees, degrees.length) == pytest.approx(by_edge(graph, graph.length), abs=0.05)
 
 
+def detailed_map(rng):
+    """Wavy borders of many sides, with some units missing, moved, dented or turned the other way."""
+    cells = shapely.segmentize(shapely.box(*np.c_[CORNERS, CORNERS + 256].T), 1)
+    cells = shapely.transform(cells, lambda points: points + 9 * np.sin(points[:, ::-1] / 11))
+    cells = cells[rng.random(len(cells)) < 0.8]
+    for unit in rng.choice(len(cells), 3, replace=False):
+        ring = shapely.get_coordinates(cells[unit])[:-1]
+        ring[rng.integers(len(ring))] += rng.normal(0, rng.choice([0.003, 0.1]), 2)
+        cells[unit] = Polygon(ring[:: rng.choice([1, -1])])
+    islets = shapely.buffer(shapely.points(rng.uniform(-50, 1100, (4, 2))), 10, quad_segs=80)
+    return np.r_[cells, islets]
+
+
+CORNERS = 256 * np.argwhere(np.ones((4, 4)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_far_sides_finds_the_same_faults(seed):
+    rng = np.random.default_rng(seed)
+    shapes = detailed_map(rng)
+    segments = match_segments(shapes)
+    for units in (np.arange(len(shapes)), np.flatnonzero(rng.random(len(shapes)) < 0.7)):
+        for width in (0, 0.01):
+            faults = shapely.coverage_invalid_edges(shapes[units], gap_width=width)
+            expected = units[~shapely.is_empty(faults)]
+            assert misaligned_among(segments, units, width).tolist() == expected.tolist()
+
+    sides = segments.unshared
+    lines, unit = shapely.linestrings(segments.ends(sides)), segments.unit[sides]
+    a, b = shapely.STRtree(lines).query(lines, "dwithin", 3)
+    near = sides_near_others(segments, 3)
+    assert set(sides[a[unit[a] != unit[b]]]) <= set(near)
+    assert len(near) < len(sides) / 2
+
+
+def test_only_a_side_of_exactly_two_units_is_shared():
+    left, right = box(-1, 0, -0.0, 1), box(0, 0, 1, 1, ccw=False)
+    assert sorted(match_segments(np.array([left, right])).across) == [-1] * 6 + [0, 1]
+    for shapes in ([left, left], [left, right, right], [left, right, left, right]):
+        assert (match_segments(np.array(shapes)).across == -1).all()
+
+
 def test_an_overlap_does_not_double_a_border():
     state = read_shapes([box(0, 0, 2.1, 1), box(2, 0, 3, 1)])
     assert_measures(state.graph, {"a": box(0, 0, 2, 1), "b": box(2, 0, 3, 1)}, KM)
@@ -201,7 +245,7 @@ def test_given_bridges_must_do(given, message):
 @pytest.mark.parametrize("seed", range(5))
 def test_generated_archipelagos_get_the_shortest_bridges(seed):
     corners = np.random.default_rng(seed).uniform(0, 100, (9, 2))
-    shapes = shapely.box(*corners.T, *(corners + 0.1).T)
+    shapes = shapely.buffer(shapely.points(corners), 0.8, quad_segs=[1, 100][seed % 2])
     distances = nx.from_numpy_array(shapely.distance(shapes[:, None], shapes))
     tree = nx.minimum_spanning_tree(distances)
     expected = sorted("".join(sorted(chr(97 + i) for i in edge)) for edge in tree.edges)

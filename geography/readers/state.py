@@ -1,5 +1,8 @@
 """Reads a state's files into a `State`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,19 @@ from manymaps.geography.settings import PlanFile, StateSettings
 from manymaps.geography.state import State
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which would scan a state's many objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_state(settings: StateSettings, folder: Path) -> State:
     """Read and check a state's files, whose paths are relative to `folder`.
 

@@ -11,9 +11,12 @@ from manymaps.errors import InputError
 from manymaps.geography.graph import DualGraph, components
 from manymaps.geography.messages import name_units
 from manymaps.geography.repair.log import RepairLog
+from manymaps.geography.repair.segments import Rings
 from manymaps.jit import Array
 
-SEARCH_RADII = 2.0 ** np.arange(26)  # metres; the last spans any projected map
+SEARCH_RADII = 2.0 ** np.arange(6, 26)  # metres; the last spans any projected map
+LINE_SIDES = 128  # the most in one of the lines that borders are cut into
+TIE = 0.001  # metres
 FEW_PIECES = 20
 
 
@@ -114,17 +117,13 @@ def _with_nearest(graph: DualGraph, source: str, log: RepairLog) -> DualGraph:
             "Use polygons that meet their neighbours, not ones that were shrunk or traced apart.",
         )
     shore = np.flatnonzero(graph.outer_border > 0)
-    polygons = shapely.from_wkb(np.asarray(graph.polygons)[shore])
-    shapely.prepare(polygons)
-    county = (
-        np.full(len(shore), -1) if graph.county is None else pd.factorize(graph.county[shore])[0]
-    )
+    lines, owner = _short_lines(shapely.from_wkb(np.asarray(graph.polygons)[shore]))
+    owner = shore[owner]
+    county = np.full(units, -1) if graph.county is None else pd.factorize(graph.county)[0]
     while piece.any():
         joined, pairs = DisjointSet(range(piece.max() + 1)), []
-        best = _best_bridges(polygons, piece[shore], county, np.bincount(piece).argmax())
-        for a, b, distance in zip(
-            shore[best["a"]], shore[best["b"]], best["distance"], strict=True
-        ):
+        best = _best_bridges(lines, owner, piece[owner], county[owner], np.bincount(piece).argmax())
+        for a, b, distance in zip(best["a"], best["b"], best["distance"], strict=True):
             if joined.merge(piece[a], piece[b]):
                 pairs.append((a, b))
                 log.add(f"Bridged {graph.unit[a]} to {graph.unit[b]}, {distance:,.0f} m away.")
@@ -134,8 +133,24 @@ def _with_nearest(graph: DualGraph, source: str, log: RepairLog) -> DualGraph:
     return graph
 
 
-def _best_bridges(polygons: Array, piece: Array, county: Array, mainland: np.intp) -> pd.DataFrame:
-    """Find each island's nearest pair of units, `a` on it and `b` off it.
+def _short_lines(polygons: Array) -> tuple[Array, Array]:
+    """Cut the polygons' rings into short lines; return those, and the polygon of each.
+
+    Two detailed coasts are slow to compare whole, but the bounds of most of their lines are far apart.
+    """
+    rings = Rings.of(polygons)
+    cuts = np.arange(LINE_SIDES, len(rings.ring) - 1, LINE_SIDES)
+    cuts = cuts[rings.ring[cuts - 1] == rings.ring[cuts + 1]]
+    point = np.insert(np.arange(len(rings.ring)), cuts, cuts)  # a cut ends one line, and starts one
+    begins = np.r_[True, (np.diff(rings.ring[point]) != 0) | (np.diff(point) == 0)]
+    lines = shapely.linestrings(rings.points.take(point, axis=0), indices=np.cumsum(begins) - 1)
+    return lines, rings.unit[rings.part[rings.ring[point[begins]]]]
+
+
+def _best_bridges(
+    lines: Array, owner: Array, piece: Array, county: Array, mainland: np.intp
+) -> pd.DataFrame:
+    """Find each island's nearest pair of units, `a` on it and `b` off it, from their `lines`.
 
     The pair lies within one county if any pair does. The search widens until each island has one.
     """
@@ -143,20 +158,27 @@ def _best_bridges(polygons: Array, piece: Array, county: Array, mainland: np.int
     can_stay_in_county = spans_pieces & (county >= 0)
     stays_in_county = np.bincount(piece, can_stay_in_county)[piece] > 0
     seeking = np.flatnonzero((piece != mainland) & (can_stay_in_county | ~stays_in_county))
-    tree, bounds, found = shapely.STRtree(polygons), shapely.bounds(polygons), []
-    tried = np.zeros(0, np.int64)
+    tree, bounds, found = shapely.STRtree(lines), shapely.bounds(lines), []
+    low, high = bounds[:, :2], bounds[:, 2:]
+    origin = shapely.get_coordinates(shapely.get_point(lines, 0))
     for reach in SEARCH_RADII:
-        a, b = tree.query(shapely.box(*(bounds[seeking] + reach * np.array([-1, -1, 1, 1])).T))
+        a, b = tree.query(shapely.box(*(low[seeking] - reach).T, *(high[seeking] + reach).T))
         a = seeking[a]
         allowed = (piece[a] != piece[b]) & (~stays_in_county[a] | (county[a] == county[b]))
-        allowed &= ~np.isin(a * len(piece) + b, tried)
         a, b = a[allowed], b[allowed]
-        tried = np.r_[tried, a * len(piece) + b]
-        # To the millimetre, so that ids break a tie and the file's coordinate system does not.
-        distance = shapely.length(shapely.shortest_line(polygons[a], polygons[b])).round(3)
-        found.append(pd.DataFrame({"distance": distance, "a": a, "b": b, "island": piece[a]}))
-        settled = pd.concat(found).query(f"distance < {reach}")["island"]
-        seeking = seeking[~np.isin(piece[seeking], settled)]
+        # Two lines are no further apart than their first points, and no nearer than their bounds.
+        at_most = np.full(piece.max() + 1, np.inf)
+        np.minimum.at(at_most, piece[a], np.hypot(*(origin[a] - origin[b]).T) + TIE)
+        at_least = np.hypot(*np.maximum(low[a] - high[b], low[b] - high[a]).clip(0).T)
+        is_settled = at_most < reach
+        found.append(
+            np.column_stack([a, b])[is_settled[piece[a]] & (at_least <= at_most[piece[a]])]
+        )
+        seeking = seeking[~is_settled[piece[seeking]]]
         if not seeking.size:
             break
-    return pd.concat(found).sort_values(["distance", "a", "b"]).drop_duplicates("island")
+    a, b = np.concatenate(found).T
+    # To the millimetre, so that ids break a tie and the file's coordinate system does not.
+    distance = shapely.distance(lines[a], lines[b]).round(3)
+    pairs = pd.DataFrame({"distance": distance, "a": owner[a], "b": owner[b], "island": piece[a]})
+    return pairs.sort_values(["distance", "a", "b"]).drop_duplicates("island")

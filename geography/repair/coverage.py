@@ -11,14 +11,11 @@ from scipy.spatial import KDTree
 
 from manymaps.errors import InputError, counted
 from manymaps.geography.messages import name_units
-from manymaps.geography.repair.borders import (
-    match_segments,
-    measure,
-    unshared_sides,
-    vertex_numbers,
-)
+from manymaps.geography.repair.borders import measure
 from manymaps.geography.repair.junctions import SNAP, add_junctions
 from manymaps.geography.repair.log import RepairLog
+from manymaps.geography.repair.segments import match_segments, vertex_numbers
+from manymaps.geography.repair.stretches import misaligned_among, sides_near_others
 from manymaps.jit import Array
 
 POLYGONAL = [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON]
@@ -84,9 +81,8 @@ class Coverage:
 
         Only a polygon with an unmatched segment can show that, so the rest need not be examined.
         """
-        near = self._around(np.unique(self.segments.unit[self.segments.across < 0]))
-        faults = shapely.coverage_invalid_edges(self.polygons[near], gap_width=gap_width)
-        return near[~shapely.is_empty(faults)]
+        near = self._around(np.unique(self.segments.unit[self.segments.unshared]))
+        return misaligned_among(self.segments, near, gap_width)
 
     def _around(self, units: Array) -> Array:
         """Return `units`, and every unit whose bounding box touches one of theirs."""
@@ -137,10 +133,10 @@ class Coverage:
 
         A mouth may be wider beside a misaligned unit than elsewhere.
         """
-        ends = unshared_sides(self.polygons, self.segments)[1].reshape(-1, 2)
-        owner = self.segments.unit[self.segments.across < 0].repeat(2)
-        vertex = vertex_numbers(ends)
         reach = SLIVER_WIDTH if misaligned.size else CRACK_WIDTH
+        sides = sides_near_others(self.segments, reach)
+        ends, owner = self.segments.ends(sides).reshape(-1, 2), self.segments.unit[sides].repeat(2)
+        vertex = vertex_numbers(ends)
         a, b = KDTree(ends).query_pairs(reach, output_type="ndarray").T
         units = len(self.polygons)
         # A mouth joins two vertices of which neither belongs to the unit of the other.
@@ -163,15 +159,16 @@ class Coverage:
         lines = shapely.linestrings(mouths)
         tree = shapely.STRtree(lines)
         free = np.ones(len(lines), bool)
-        free[tree.query(self.polygons[np.unique(owner)], "crosses")[1]] = False
-        free[tree.query(self.polygons[np.unique(owner)], "covers")[1]] = False
+        shore = self.polygons[np.unique(self.segments.unit[self.segments.unshared])]
+        free[tree.query(shore, "crosses")[1]] = False
+        free[tree.query(shore, "covers")[1]] = False
         one, other = tree.query(lines, "crosses")
         free[one[free[other] & (other < one)]] = False
         return mouths[free]
 
     def _gaps(self, mouths: Array | None = None) -> Array:
         """Return the holes in the map, and the cracks that lines across `mouths` enclose."""
-        sides = unshared_sides(self.polygons, self.segments)[1]
+        sides = self.segments.ends(self.segments.unshared)
         lines = _unbranched_lines(sides if mouths is None else np.r_[sides, mouths])
         faces = shapely.get_parts(shapely.polygonize(lines))
         inside = shapely.point_on_surface(faces)
@@ -225,11 +222,13 @@ class Coverage:
 
 def _unbranched_lines(sides: Array) -> Array:
     """Join sides into lines that end wherever others meet them, as `polygonize` needs."""
-    vertex = vertex_numbers(sides.reshape(-1, 2))
-    first, last = vertex[::2], vertex[1::2]
-    opens = np.r_[True, first[1:] != last[:-1]] | (np.bincount(vertex)[first] > 2)
+    is_new_run = np.r_[True, (sides[1:, 0] != sides[:-1, 1]).any(axis=1)]
+    ends_run = np.roll(is_new_run, -1)
+    vertex = vertex_numbers(np.r_[sides[:, 0], sides[ends_run, 1]])
+    opens = is_new_run | (np.bincount(vertex)[vertex[: len(sides)]] > 1)
     kept = np.column_stack([opens, np.ones(len(sides), bool)])
-    return shapely.linestrings(sides[kept], indices=(np.cumsum(opens) - 1).repeat(1 + opens))
+    points = sides.reshape(-1, 2).compress(kept.ravel(), axis=0)
+    return shapely.linestrings(points, indices=(np.cumsum(opens) - 1).repeat(1 + opens))
 
 
 def refuse_empty(polygons: Array, ids: Array, source: str, fault: str) -> None:

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from manymaps.geography.repair.borders import Segments, unshared_sides, vertex_numbers
+from manymaps.geography.repair.segments import Rings, Segments, vertex_numbers
+from manymaps.geography.repair.stretches import sides_near_others
 from manymaps.jit import Array
 
 SNAP = 0.01  # metres: vertices nearer than this are one
@@ -20,8 +21,8 @@ def add_junctions(polygons: Array, segments: Segments) -> tuple[Array, Array]:
 
     No existing vertex moves.
     """
-    start, sides = unshared_sides(polygons, segments)
-    owner = segments.unit[segments.across < 0]
+    near = sides_near_others(segments, _reach(segments.ends(segments.unshared)))
+    start, sides, owner = segments.start[near], segments.ends(near), segments.unit[near]
     ends = sides.reshape(-1, 2)
     vertex = vertex_numbers(ends)
     corners = ends[np.unique(vertex, return_index=True)[1]]
@@ -35,14 +36,19 @@ def add_junctions(polygons: Array, segments: Segments) -> tuple[Array, Array]:
     units = np.unique(owner[side])
     if not units.size:
         return units, polygons[units]
-    return units, _insert(polygons, start[side] + 1, corners[corner])[units]
+    return units, _insert(segments.rings, start[side] + 1, corners[corner], units)
+
+
+def _reach(sides: Array) -> Array:
+    """Return the furthest that a corner can be from each side, and still lie on it."""
+    return ROUNDING + np.hypot(*(sides[:, 1] - sides[:, 0]).T) ** 2 / (8 * BEND_RADIUS)
 
 
 def _corners_on_sides(corners: Array, sides: Array) -> pd.DataFrame:
     """List each corner that lies on a side, with its distances along and off the side."""
     first, direction = sides[:, 0], sides[:, 1] - sides[:, 0]
     length = np.hypot(*direction.T)
-    reach = (ROUNDING + length**2 / (8 * BEND_RADIUS))[:, None]
+    reach = _reach(sides)[:, None]
     boxes = shapely.box(*(sides.min(axis=1) - reach).T, *(sides.max(axis=1) + reach).T)
     side, corner = shapely.STRtree(shapely.points(corners)).query(boxes)
     x, y = (direction[side] / length[side, None]).T
@@ -55,12 +61,10 @@ def _corners_on_sides(corners: Array, sides: Array) -> pd.DataFrame:
     return found[(inward > SNAP) & (off < allowed)].copy()
 
 
-def _insert(polygons: Array, before: Array, points: Array) -> Array:
-    """Insert `points` into the polygons' rings, ahead of the vertices numbered `before`."""
-    parts, unit = shapely.get_parts(polygons, return_index=True)
-    rings, part = shapely.get_rings(parts, return_index=True)
-    old, ring = shapely.get_coordinates(rings, return_index=True)
-    rings = shapely.linearrings(
-        np.insert(old, before, points, axis=0), indices=np.insert(ring, before, ring[before])
+def _insert(rings: Rings, before: Array, points: Array, units: Array) -> Array:
+    """Return the polygons of `units`, with `points` ahead of the vertices numbered `before`."""
+    rings = rings._replace(
+        points=np.insert(rings.points, before, points, axis=0),
+        ring=np.insert(rings.ring, before, rings.ring[before]),
     )
-    return shapely.multipolygons(shapely.polygons(rings, indices=part), indices=unit)
+    return rings.polygons(np.flatnonzero(np.isin(rings.unit[rings.part], units)[rings.ring]))
