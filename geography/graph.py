@@ -108,7 +108,7 @@ class DualGraph:
         """
         edges = self.edges
         if labels is not None:
-            edges = edges[labels[edges[:, 0]] == labels[edges[:, 1]]]
+            edges = edges.compress(labels[edges[:, 0]] == labels[edges[:, 1]], axis=0)
         piece = components(len(self.unit), edges)
         groups = np.split(np.argsort(piece, kind="stable"), np.cumsum(np.bincount(piece))[:-1])
         return sorted(groups, key=len, reverse=True)

@@ -19,7 +19,8 @@ def node_table(graph: nx.Graph, source: str) -> UnitTable:
 def measures(graph: nx.Graph) -> dict[str, Any]:
     """Return the edges and the measures of a `DualGraph`, in the order of the graph's nodes."""
     position = {node: i for i, node in enumerate(graph)}
-    edges = [(a, b, data) for a, b, data in nx.Graph(graph).edges(data=True) if a != b]
+    simple = graph if type(graph) is nx.Graph else nx.Graph(graph)  # copying is slow
+    edges = [(a, b, data) for a, b, data in simple.edges(data=True) if a != b]
     nodes = [data for _, data in graph.nodes(data=True)]
     # GerryChain leaves `boundary_perim` out on inner units.
     inner = 0.0 if any("boundary_perim" in data for data in nodes) else None

@@ -5,12 +5,14 @@ import gerrychain
 import numpy as np
 import pandas as pd
 import pytest
-from binary_ensemble import BenDecoder, encode_ben_to_xben
+from binary_ensemble import BenDecoder, BenEncoder, encode_ben_to_xben
 from helpers import cli, fingerprint, run, write_study
 
 from manymaps import InputError
 from manymaps.api.exporting import export
 from manymaps.api.importing import import_plans
+from manymaps.store.formats.ben_writer import write_ben
+from manymaps.store.formats.ensemble_files import read_plans
 
 
 @pytest.fixture
@@ -39,6 +41,33 @@ def test_ben_reads_back_plan_for_plan_in_the_inputs_order(results, shuffled, tmp
     assert np.array_equal(list(BenDecoder(tmp_path / "e.ben")), stored(results, shuffled))
     with pytest.raises(InputError, match="already exists"):
         export(tmp_path / "out", tmp_path / "e.ben")
+
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "plans",
+    [
+        *(
+            RANDOM.integers(0, 2**bits, (40, 3 + bits)).repeat(bits, axis=1)
+            for bits in range(1, 17)
+        ),
+        RANDOM.integers(1, 3, (200, 2)),
+        np.zeros((1, 1), int),
+        pytest.param(np.repeat([[65_535, 2, 3]], [65_535, 140_000, 1], axis=1), id="long runs"),
+        pytest.param(np.repeat([[1, 2], [2, 1]], [65_536, 65_535], axis=0), id="many repeats"),
+    ],
+)
+def test_ben_files_are_those_of_the_library(plans, tmp_path):
+    ours, theirs = tmp_path / "ours.ben", tmp_path / "theirs.ben"
+    write_ben(np.array_split(plans, 3), ours)
+    with BenEncoder(theirs, variant="mkv_chain") as encoder:
+        for plan in plans.tolist():
+            encoder.write(plan)
+    assert ours.read_bytes() == theirs.read_bytes()
+    assert list(BenDecoder(ours)) == plans.tolist()
+    assert np.array_equal(np.concatenate(list(read_plans(theirs, plans.shape[1]))), plans)
 
 
 @pytest.mark.parametrize("ending", ["ben", "xben", "jsonl"])
@@ -89,6 +118,7 @@ def test_the_unit_order_is_checked(study, results, shuffled, tmp_path):
     for bad, message in (
         (plans[:, 1:], "399 units"),
         ([plans[0], plans[1] + 1], "plan 2 .* other districts"),
+        ([*plans[:2], plans[2].clip(2)], "plan 3 .* other districts"),
     ):
         write(np.array(bad).tolist())
         with pytest.raises(InputError, match=message):

@@ -1,4 +1,4 @@
-"""Reads and writes other tools' files of ensembles: BEN, JSONL and pcompress."""
+"""Reads other tools' files of ensembles, in BEN, JSONL and pcompress, and writes JSONL."""
 
 import json
 import lzma
@@ -7,7 +7,6 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,25 +44,29 @@ def _wrong_length(path: Path, found: object, units: int) -> InputError:
     )
 
 
-def _binary_ensemble() -> Any:
+def _ben(path: Path, units: int) -> Iterator[Array]:
     try:
-        import binary_ensemble
+        from binary_ensemble import BenDecoder
     except ImportError as error:
         raise InputError(
-            "BEN files need another package.", "pip install binary-ensemble"
+            "reading BEN files needs another package.", "pip install binary-ensemble"
         ) from error
-    return binary_ensemble
 
-
-def _ben(path: Path, units: int) -> Iterator[Array]:
     with warnings.catch_warnings(action="ignore"):  # that XBEN is slow to open
-        plans = iter(_binary_ensemble().BenDecoder(path, mode=path.suffix.lower()[1:]))
+        decoder = iter(BenDecoder(path, mode="xben" if path.suffix.lower() == ".xben" else "ben"))
     # One generator, because each new iteration of a decoder starts it again.
-    plans = (plan for plan in plans)
+    plans = (_as_array(plan) for plan in decoder)
     while batch := list(islice(plans, max(1, BATCH_CELLS // units))):
         if wrong := {len(plan) for plan in batch} - {units}:
             raise _wrong_length(path, wrong.pop(), units)
-        yield np.array([array("H", plan) for plan in batch], np.int32)
+        yield np.array(batch, np.int32)
+
+
+def _as_array(plan: list[int]) -> Array:
+    try:
+        return np.frombuffer(bytearray(plan), np.uint8)  # much the fastest way out of a list
+    except ValueError:  # a district's number is over 255
+        return np.frombuffer(array("H", plan), np.uint16)
 
 
 def _jsonl(path: Path, units: int) -> Iterator[Array]:
@@ -126,14 +129,6 @@ def _decode(data: Array, district: int, plan: Array, batch: Array) -> tuple[int,
             return -1, count, district
         at += 2
     return at, count, district
-
-
-def write_ben(batches: Iterable[Array], path: Path) -> None:
-    """Write batches of [plan, unit] districts as a BEN file."""
-    with _binary_ensemble().BenEncoder(path, variant="mkv_chain") as encoder:
-        for batch in batches:
-            for plan in batch.tolist():
-                encoder.write(plan)
 
 
 def write_jsonl(batches: Iterable[Array], path: Path) -> None:

@@ -25,12 +25,12 @@ from manymaps.geography.plans import NamedPlan
 from manymaps.geography.state import State
 from manymaps.jit import Array
 from manymaps.scoring.cores import CoreMatcher
-from manymaps.store.formats.ensemble_files import write_ben, write_jsonl
+from manymaps.store.formats.ben_writer import LARGEST, write_ben
+from manymaps.store.formats.ensemble_files import write_jsonl
 from manymaps.store.formats.plan_csv import new_file, write_plan_csv
 from manymaps.store.records import EnsembleRecord
 
 log = logging.getLogger(__name__)
-LARGEST_NUMBER = 2**16 - 1  # of a district in a BEN file
 POLYGONS = (".geojson", ".gpkg", ".parquet")
 ENSEMBLES = {".ben": write_ben, ".jsonl": write_jsonl}
 
@@ -94,14 +94,15 @@ def _write_ensemble(
     by_row, batches = np.argsort(state.graph.row), sampled_plans(results, record, chain, None)
     if match_cores:
         batches = _matched(batches, CoreMatcher(state, record.settings.districts))
+    write = ENSEMBLES[Path(file).suffix.lower()]
     with new_file(file) as partial:
-        ENSEMBLES[Path(file).suffix.lower()]((batch[:, by_row] for batch in batches), partial)
+        write((batch.take(by_row, axis=1) for batch in batches), partial)
 
 
 def _matched(batches: Iterator[Array], matcher: CoreMatcher) -> Iterator[Array]:
     """Give plans the reference plan's labels, or their places if a file cannot hold those."""
     numbers = typed_labels(matcher.labels)
-    if numbers.dtype.kind != "i" or numbers.max() > LARGEST_NUMBER:
+    if numbers.dtype.kind != "i" or numbers.max() > LARGEST:
         numbers = np.arange(1, len(numbers) + 1)
         log.warning(
             "An ensemble's file holds small numbers only, so 1, 2, ... stand for districts %s.",

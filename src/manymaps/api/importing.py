@@ -22,6 +22,7 @@ from manymaps.jit import Array
 from manymaps.orchestration.reconcile.jobs import Job
 from manymaps.sampler.recording import segments_of
 from manymaps.store.formats.ensemble_files import read_plans
+from manymaps.store.formats.renumbering import renumbered
 from manymaps.store.records import IMPORTED
 from manymaps.study.ensembles import Ensemble, ImportedSettings
 from manymaps.study.reading import StudySource, read_study
@@ -76,11 +77,10 @@ def import_plans(
     column = graph.row if order is None else _columns(graph, order)
     firsts = [next(_checked_batches(path, graph, column, allow_pieces), None) for path in paths]
     counts = {0 if first is None else int(first.max()) + 1 for first in firsts}
-    if len(counts) != 1 or not 2 <= min(counts) <= MAX_DISTRICTS:
-        raise InputError(
-            f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
-        )
-    paths = _distinct(paths, lambda path: _checked_batches(path, graph, column, allow_pieces))
+    if len(counts) != 1 or min(counts) < 2:
+        raise _wrong_count()
+    if len(paths) > 1:
+        paths = _distinct(paths, lambda path: _checked_batches(path, graph, column, allow_pieces))
     settings = ImportedSettings(
         state=state,
         method=IMPORTED,
@@ -95,6 +95,12 @@ def import_plans(
     batches = (_checked_batches(path, graph, column, allow_pieces) for path in paths)
     new.write(job, (segments_of(each, settings.districts) for each in batches))
     return Results(out)
+
+
+def _wrong_count() -> InputError:
+    return InputError(
+        f"the files must hold plans of one district count, from 2 to {MAX_DISTRICTS:,}."
+    )
 
 
 def _distinct(paths: list[Path], read: Callable[[Path], Iterator[Array]]) -> list[Path]:
@@ -141,28 +147,26 @@ def _checked_batches(
     path: Path, graph: DualGraph, column: Array, allow_pieces: bool
 ) -> Iterator[Array]:
     """Read and check a file's plans, in batches, in the graph's order and with districts from 0."""
-    labels, done = None, 0
+    labels, done, position = None, 0, np.argsort(column)
     for batch in read_plans(path, len(graph.unit)):
         if not len(batch):
             continue
         labels = np.unique(batch[0]) if labels is None else labels
-        plans = (
-            pd.Index(labels).get_indexer(batch.take(column, axis=1).ravel()).reshape(batch.shape)
-        )
-        present = np.zeros((len(plans), len(labels) + 1), bool)
-        present[np.arange(len(plans))[:, None], plans] = True
-        if (odd := np.flatnonzero(present[:, -1] | ~present[:, :-1].all(axis=1))).size:
+        if len(labels) > MAX_DISTRICTS:
+            raise _wrong_count()
+        plans = renumbered(batch, labels, position)
+        done += len(plans)
+        if len(plans) < len(batch):
             raise InputError(
-                f"plan {done + odd[0] + 1:,} of {path.name} has other districts than its first plan."
+                f"plan {done + 1:,} of {path.name} has other districts than its first plan."
             )
         # In any but the true order, districts fall apart.
         if not allow_pieces and (
             fault := pieces_fault(NamedPlan(plans[-1], list(map(str, labels))), graph)
         ):
             raise InputError(
-                f"in plan {done + len(plans):,} of {path.name}, {fault[0]}",
+                f"in plan {done:,} of {path.name}, {fault[0]}",
                 "Most likely it lists the units in another order than the state's file: give that"
                 " order. If its plans truly have districts in pieces, allow them.",
             )
-        done += len(plans)
         yield plans
