@@ -1,5 +1,7 @@
 """Defines `UnitTable`, which reads the columns of a table as checked ids, labels and counts."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -15,6 +17,9 @@ from manymaps.jit import Array
 
 # What R, pandas, SQL and spreadsheets write for a missing value.
 NO_VALUE = r"#?n/a|<?(na|null)>?|nan|none|-?inf|[-?]|#.+[!?]"
+# Accents, control characters and those of no width; then the quotes and dashes of word processors.
+IGNORED_MARKS = r"[\u0300-\u036f\x00-\x1f\u00ad\u200b-\u200f\u2060\ufeff]"
+PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 ROUNDED_ID = r"\d([.,]\d+)?E\+\d+"
 
 
@@ -90,8 +95,8 @@ class UnitTable:
         return labels.to_numpy(object, na_value=None)
 
     def _refuse_near_duplicates(self, name: str, labels: pd.Series, distinct: pd.Series) -> None:
-        """Refuse two labels that differ only in case or in a final full stop."""
-        for _, alike in distinct.groupby(lambda row: distinct[row].casefold().rstrip(".")):
+        """Refuse two labels that look alike, as `_plain_spelling` judges."""
+        for _, alike in distinct.groupby(distinct.map(_plain_spelling)):
             if len(alike) > 1:
                 rarest = labels[labels.isin(alike)].value_counts().idxmin()
                 other = alike[alike != rarest].iloc[0]
@@ -174,6 +179,12 @@ def _tidy_labels(spellings: pd.Series) -> pd.Series:
     tidy[exponent] = [f"{float(each):.10g}" for each in tidy[exponent]]
     without_zeros = tidy.str.replace(r"^0+(\d+)$", r"\1", regex=True)
     return tidy.groupby(without_zeros).transform("first")
+
+
+def _plain_spelling(label: str) -> str:
+    """Drop a label's case, accents, unseen characters, curly punctuation and final full stop."""
+    letters = re.sub(IGNORED_MARKS, "", unicodedata.normalize("NFD", label.casefold()))
+    return letters.translate(PLAIN_PUNCTUATION).rstrip(".")
 
 
 def named(name: str, names: Iterable[object]) -> list[int]:

@@ -122,6 +122,24 @@ def test_labels_that_look_alike_are_one_district(read_csv):
     assert read_csv("plan", text) == ["Peña 1", "Peña 1", "B", "B"]
 
 
+@pytest.mark.parametrize(
+    "other",
+    ["O\u2019Peña-Lee", "O'Pena-Lee", "O'Peña\u2013Lee", "O'Peña-Lee\0", "\u200bO'Peña-Lee"],
+)
+def test_a_label_in_two_spellings_is_refused(read_csv, other):
+    text = f"GEOID,District\n001,O'Peña-Lee\n002,O'Peña-Lee\n010,{other}\n011,B\n"
+    with pytest.raises(InputError, match=r"and also .* for 1 unit: 010"):
+        read_csv("plan", text)
+
+
+def test_a_geojson_feature_is_never_skipped(synthetic, tmp_path):
+    (tmp_path / "m.geojson").write_text(
+        synthetic[:4].to_json(to_wgs84=True).replace('"Feature"', '"feature"', 1)
+    )
+    with pytest.raises(InputError, match="4 features, and only 3"):
+        read(tmp_path / "m.geojson")
+
+
 def test_a_title_above_a_wide_table(read_csv):
     wide = "".join(row.replace(",", ",1" * 40 + ",", 1) for row in TABLE.splitlines(True))
     assert read_csv("table", "Results\n" + wide) == [14519, 2.5, 0, 7]

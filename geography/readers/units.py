@@ -149,6 +149,8 @@ def _read_polygons(layer: Layer, source: str, id_column: str | None) -> Units:
     check_units(len(frame), source)
     if layer.path.suffix.lower() == ".shp":
         _refuse_unpaired(layer.path, source)
+    elif layer.path.suffix.lower() in (".geojson", ".json"):
+        _refuse_skipped_features(layer.path, len(frame), source)
     table = with_index_column(pd.DataFrame(frame.drop(columns=frame.geometry.name)))
     table = UnitTable(flattened(table), source).with_ids(id_column)
     return _in_id_order(table, frame.geometry.to_numpy(), frame.crs, id_column is not None)
@@ -187,3 +189,17 @@ def _refuse_unpaired(path: Path, source: str) -> None:
                 f"{source} has {shapes:,} shapes, and {rows:,} rows in its .dbf.",
                 "Go back to the original, and add columns with `tables`, not by editing the .dbf.",
             )
+
+
+def _refuse_skipped_features(path: Path, rows: int, source: str) -> None:
+    """Refuse GeoJSON with more features than were read: GDAL silently skips one of another type."""
+    try:
+        # Each object is reduced to its list of features, so that no coordinates are kept.
+        features = json.loads(path.read_bytes(), object_hook=lambda each: each.get("features"))
+    except ValueError:  # GDAL forgives more, such as a trailing comma
+        return
+    if len(features or ()) > rows:
+        raise InputError(
+            f"{source} has {len(features):,} features, and only {rows:,} can be read.",
+            'Give each of them "type": "Feature", spelled just so.',
+        )
