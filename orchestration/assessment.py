@@ -1,8 +1,12 @@
 """Judges whether a finished ensemble has converged, and whether to extend its chains."""
 
-from manymaps.analysis.diagnostics.convergence import RULE, Verdict
+from dataclasses import replace
+
+from manymaps.analysis.diagnostics.convergence import RULE, Diagnosis, Verdict
 from manymaps.analysis.diagnostics.origins import unfinished
+from manymaps.analysis.draws import Draws
 from manymaps.analysis.results import Results
+from manymaps.orchestration.length.ending import rounds_ending
 from manymaps.orchestration.tracking.dashboard import metric_name, summarise
 from manymaps.sampler.target.around import plan_around
 from manymaps.store.backends.folder import Folder, digest
@@ -22,7 +26,9 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
     results = Results(out.root)
     record, verdict = results.manifest.ensemble(name), results.verdict(name)
     steps, ending = record.settings.steps, ""
-    if max_steps is not None:
+    if record.settings.until_converged and record.rounds:
+        verdict, ending = _after_rounds(results, record, verdict)
+    elif max_steps is not None:
         if verdict.agrees:  # on a subsample; to stop, `diagnose` itself must say so
             verdict = results.diagnoses(name)[0].verdict
         if not verdict.agrees and steps < max_steps:
@@ -53,6 +59,17 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
         figures=[f"figures/{file}" for file in images],
         rule=RULE,
     )
+
+
+def _after_rounds(results: Results, record: EnsembleRecord, quick: Verdict) -> tuple[Verdict, str]:
+    """Return the verdict on an ensemble that ran until converged, and the sentences to follow it."""
+    # The last round has measured every step, so only a failure or a doubt needs that again.
+    diagnosis = Diagnosis([], quick, [])
+    if not (quick.agrees and record.rounds[-1].agrees):
+        diagnosis = results.diagnoses(record.name)[0]
+    # The ending says how to go on, in steps taken.
+    verdict = replace(diagnosis.verdict, more_steps=None)
+    return verdict, f" {rounds_ending(Draws(results, record.name), diagnosis)}"
 
 
 def assess_unfinished(record: EnsembleRecord, ledger: Ledger) -> Assessment | None:

@@ -176,10 +176,14 @@ def _run_ensembles(
 ) -> list[_Failure]:
     """Bring every ensemble up to date, and return those that failed."""
     from manymaps.orchestration.ensemble_run import EnsembleRun
+    from manymaps.orchestration.until_converged import UntilConverged
 
     if tracker:
         commits.watchers.append(tracker.update)
-    ensembles = [EnsembleRun(job, commits) for job in jobs]
+    ensembles = [
+        UntilConverged(job, commits) if job.chooses_length else EnsembleRun(job, commits)
+        for job in jobs
+    ]
     try:
         for each in ensembles:
             each.begin()

@@ -13,6 +13,7 @@ from manymaps.orchestration.executors.pool import Call, Pool
 from manymaps.orchestration.executors.scheduler import Task
 from manymaps.orchestration.reconcile.jobs import Job
 from manymaps.orchestration.segments import Destination, Segment, redraw, rescore, run_segment
+from manymaps.sampler.chain import Checkpoint
 from manymaps.sampler.core.streams import STREAM_VERSION
 from manymaps.store.backends.folder import digest
 from manymaps.store.cleanup import clean_ensemble
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 class EnsembleRun:
     """The driver's view of one ensemble. `failure` is the error that stopped it, if any."""
 
+    open_ended = False  # true if the steps that it has left are an estimate
+
     def __init__(self, job: Job, commits: Commits) -> None:
         self.job, self._commits = job, commits
         self.ledger: Ledger = read_ledger(commits.out, job.record)
@@ -39,6 +42,8 @@ class EnsembleRun:
         chains = max(job.ensemble.settings.chains, self.ledger.used_chains())
         self.ledger.chains = (self.ledger.chains + [[] for _ in range(chains)])[:chains]
         self.failure: Exception | None = None
+        self._taken = 0  # steps in this run, stored or not
+        self._latest: dict[int, Checkpoint] = {}  # by chain: where this run has brought it
         self._destination = Destination(
             commits.out / job.record.folder, job.empty_ledger.scores, job.hulls, job.base
         )
@@ -58,8 +63,16 @@ class EnsembleRun:
         return [steps - done if self.job.setup else 0 for done in self.ledger.steps()]
 
     def steps(self) -> tuple[int, int]:
-        """Return how many steps the chains have stored, and how many are left."""
-        return sum(self.ledger.steps()), sum(self.steps_left())
+        """Return how many steps the chains have taken in this run, and how many are left."""
+        settings, method = self.job.ensemble.settings, self.job.ensemble.method
+        left = sum(self.steps_left()) * settings.thin
+        if self.job.setup and method and not method.burn_in_counts_moves:
+            unbegun = [chain for chain, shards in enumerate(self.ledger.chains) if not shards]
+            left += sum((settings.burn_in or 0) - self._burned(chain) for chain in unbegun)
+        return self._taken, left
+
+    def _burned(self, chain: int) -> int:
+        return self._latest[chain].burned if chain in self._latest else 0
 
     def has_work(self) -> bool:
         """Tell whether the ensemble needs a worker for anything."""
@@ -90,26 +103,36 @@ class EnsembleRun:
             self._commits.notify(self.job.record, self.ledger)
 
     def task(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
-        """Redraw lost shards, rescore, sample, and assess convergence.
-
-        Under `max_steps`, the last two repeat until the chains agree.
-        """
+        """Redraw lost shards, rescore, sample, and assess convergence."""
         yield [self._redraw(pool, chain) for chain in {shard.chain for shard in self._lost}]
         yield [self._rescore(pool, shard) for shard in self._unscored]
         self._switch_to_new_scores()
         if not self.job.setup:  # so that one which had stopped in rescoring is assessed now
             self._mark_complete()
-        # Each round at least doubles the steps, up to max_steps.
-        while self.failure is None and (any(self.steps_left()) or self._needs_assessment()):
-            chains = [chain for chain, left in enumerate(self.steps_left()) if left]
-            yield [self._sample(pool, chain, segment_steps, progress) for chain in chains]
-            if self.failure is None and not (yield from self._assess()):
-                break
+        if self.failure is None and (any(self.steps_left()) or self._needs_assessment()):
+            yield from self._draw(pool, segment_steps, progress)
         self._mark_complete()
-        if (
-            self._destination.folder.is_local
-        ):  # a worker that died in mid-write has left a partial file
-            clean_ensemble(self._destination.folder, self.ledger, self._destination.folder.sizes())
+        if self._destination.folder.is_local:  # a worker that died may have left a partial file
+            self._clean()
+
+    def _draw(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
+        """Draw the steps that are left, and assess them. Under `max_steps`, repeat that."""
+        job = self.job
+        can_extend = job.setup and job.record.stream_version == STREAM_VERSION
+        max_steps = job.ensemble.settings.max_steps if can_extend else None
+        while True:  # each extension at least doubles the steps, up to max_steps
+            yield self._sample_chains(pool, segment_steps, progress)
+            if self.failure is not None or not (yield from self._assess(max_steps)):
+                return
+
+    def _sample_chains(
+        self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]
+    ) -> list[Task]:
+        chains = [chain for chain, left in enumerate(self.steps_left()) if left]
+        return [self._sample(pool, chain, segment_steps, progress) for chain in chains]
+
+    def _clean(self) -> None:
+        clean_ensemble(self._destination.folder, self.ledger, self._destination.folder.sizes())
 
     def _mark_complete(self) -> None:
         if self.failure is None and self._has_all_steps() and self.ledger.status != "complete":
@@ -160,30 +183,29 @@ class EnsembleRun:
             pool.share(job.prepared_state.scorer),
             self._destination,
         ]
-        segment = Segment(
-            chain, shards[-1] if shards else None, job.ensemble.settings.steps, segment_steps
-        )
+        settings, start = job.ensemble.settings, shards[-1] if shards else self._latest.get(chain)
+        segment = Segment(chain, start, settings.steps, segment_steps)
         while self.steps_left()[chain] and self.failure is None:
             try:
                 after, shard = yield Call(run_segment, (*shared, segment))
             except Exception as error:
                 self._record_failure(error, f"chain {chain}")
                 return
-            segment = replace(segment, after=after)
+            self._taken += max(0, after.burned - self._burned(chain))
+            segment, self._latest[chain] = replace(segment, after=after), after
             if shard is not None:
                 shards.append(shard)
+                self._taken += (shard.last_step - shard.first_step + 1) * settings.thin
                 last = self.failure is not None or not any(self.steps_left())
                 if last:
                     self._commits.write(job.record, self.ledger)
                 else:
                     self._commits.write_soon(job.record, self.ledger)
-                progress()
+            progress()
 
-    def _assess(self) -> Generator[Call, Any, bool]:
+    def _assess(self, max_steps: int | None) -> Generator[Call, Any, bool]:
         """Diagnose the finished chains, and return whether they now have more steps to take."""
         job = self.job
-        can_extend = job.setup and job.record.stream_version == STREAM_VERSION
-        max_steps = job.ensemble.settings.max_steps if can_extend else None
         try:
             found = yield Call(
                 assess, (self._commits.out, job.record.name, self._stamp(), max_steps)
@@ -198,7 +220,7 @@ class EnsembleRun:
             self._commit(status="complete", error=None, assessment=found)
             return False
         log.info("The %s has not converged, and goes on to %s steps.", job.ensemble, f"{found:,}")
-        self.job = job.extended(found)
+        self.job = job.with_length(steps=found)
         self._commits.replace_record(self.job.record)  # so that a resume aims for the same steps
         return True
 

@@ -17,8 +17,10 @@ RECENT = 200  # results over which the rate is taken
 class Stepping(Protocol):
     """An ensemble or a search that is being run."""
 
+    open_ended: bool  # true if the steps that it has left are an estimate
+
     def steps(self) -> tuple[int, int]:
-        """Return how many steps its chains have taken, and how many are left."""
+        """Return how many steps its chains have taken, stored or not, and how many are left."""
 
 
 def _total_steps(runs: Sequence[Stepping]) -> tuple[int, int]:
@@ -41,7 +43,8 @@ def progress_display(runs: Sequence[Stepping], show: bool) -> Iterator[Callable[
     )
     printed = time.monotonic()
     history = deque([(printed, 0)], maxlen=RECENT)
-    line = f"0 of {total:,} steps"
+    about = "about " if any(each.open_ended for each in runs) else ""
+    line = f"0 of {about}{total:,} steps"
     task = bar.add_task(line, total=total)
 
     def update() -> None:
@@ -54,7 +57,8 @@ def progress_display(runs: Sequence[Stepping], show: bool) -> Iterator[Callable[
             then, done_then = history[min(len(history) // 4, 2)]
             rate = max(done - done_then, 1) / max(now - then, 1e-3)
             remaining = timedelta(seconds=round(left / rate))
-            line = f"{done:,} of {done + left:,} steps, {rate:,.0f} steps/s, {remaining} left"
+            whole = f"{about if left else ''}{done + left:,}"
+            line = f"{done:,} of {whole} steps, {rate:,.0f} steps/s, {remaining} left"
             bar.update(task, completed=done, total=done + left, description=line)
         if not console.is_terminal and now - printed > LOG_EVERY:
             printed = now

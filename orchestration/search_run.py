@@ -37,6 +37,8 @@ def search_segment(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
 class SearchRun:
     """The chains of one search. Each leaves a checkpoint after every segment, to resume from."""
 
+    open_ended = False
+
     def __init__(self, setup: EnsembleSetup, out: Folder) -> None:
         self.setup, self._settings = setup, setup.ensemble.settings
         self.failure: Exception | None = None

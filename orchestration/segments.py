@@ -13,6 +13,7 @@ import numpy as np
 from manymaps.errors import StoreError
 from manymaps.jit import Array
 from manymaps.sampler.chain import ChainSpec, Checkpoint, Drawn
+from manymaps.sampler.core.budget import NEVER
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.target.tempering import ladder_counts
 from manymaps.scoring.scorer import Scorer
@@ -125,7 +126,9 @@ def check_hash(folder: Folder, shard: Shard) -> None:
 
 def replay(spec: ChainSpec, folder: Folder, segment: Segment) -> Drawn:
     """Draw a stored segment again, without storing it."""
-    return next(spec.segments(segment.chain, segment.checkpoint(spec, folder), segment.steps))
+    at = segment.checkpoint(spec, folder)
+    # Effort must not end it early: it may first have begun after its burn-in, with more to spend.
+    return next(spec.segments(segment.chain, at, segment.steps, effort=NEVER))
 
 
 def redraw(spec: ChainSpec, to: Destination, segment: Segment, shard: Shard) -> None:

@@ -61,6 +61,7 @@ class Drawn(NamedTuple):
     changes: Changes | None  # None during burn-in, and in a search
     trees: int = 0
     rejections: dict[str, int] = {}  # by reason, after burn-in
+    effort: int = 0  # that `watch_burn_in` spent
 
 
 @dataclass(frozen=True)
@@ -85,31 +86,47 @@ class ChainSpec:
         return Checkpoint(self.random_start(self.key(chain)) if named is None else named)
 
     def segments(
-        self, chain: int, at: Checkpoint, steps: int, most: int | None = None
+        self, chain: int, at: Checkpoint, steps: int, most: int | None = None, effort: int = 0
     ) -> Iterator[Drawn]:
         """Run on to `steps` stored steps, and give each segment that stored some."""
         while at.stored < steps:
-            drawn = self.advance(chain, at, steps, most)
+            drawn = self.advance(chain, at, steps, most, effort)
             at = drawn.checkpoint
             if drawn.changes is not None:
                 yield drawn
 
-    def advance(self, chain: int, at: Checkpoint, steps: int, most: int | None = None) -> Drawn:
-        """Run one segment on towards `steps` stored steps, and store at most `most` in it."""
-        key, effort, problem = self.key(chain), EFFORT, self.method.problem
+    def watch_burn_in(self, chain: int, at: Checkpoint, first: int, last: int, thin: int) -> Drawn:
+        """Run one segment of burn-in on towards step `last`, and record it from step `first` on.
+
+        Every `thin`-th plan is recorded. Recording changes no step, so `advance` can go on from here.
+        """
+        stop, every = (first, 0) if at.burned < first else (last, thin)
+        budget = new_budget(at.burned, stop, every, EFFORT)
+        at, state = self._burn(chain, at, budget)
+        self._refuse_stuck(at, finished=False)
+        if not every:
+            return Drawn(at, None)
+        return Drawn(at, close(state.log), effort=EFFORT - int(budget.effort))
+
+    def advance(
+        self, chain: int, at: Checkpoint, steps: int, most: int | None = None, effort: int = 0
+    ) -> Drawn:
+        """Run one segment on towards `steps` stored steps, and store at most `most` in it.
+
+        `effort` is allowed besides a segment's usual amount.
+        """
+        key, left, problem = self.key(chain), EFFORT, self.method.problem
         stop = steps if most is None else min(steps, at.stored + most)
         if problem.rules.searches:
             return Drawn(self._search(key, at, stop), None)
         if (budget := self._burn_in_budget(at)) is not None:
-            state = take_steps(self.method, at, stream_key(key, "burn-in"), budget)
-            moves, effort = at.moves + int(budget.moves), int(budget.effort)
-            at = Checkpoint(state.plan.district, 0, moves, int(budget.step), state.saved)
+            at, left = self._burn(chain, at, budget)[0], int(budget.effort)
             if self._burn_in_budget(at) is not None:
                 self._refuse_stuck(at, finished=False)
                 return Drawn(at, None)
 
         thin = self.method.settings.thin
-        budget = new_budget(at.stored * thin, stop * thin, thin, effort)
+        budget = new_budget(at.stored * thin, stop * thin, thin, left + effort)
         state = take_steps(self.method, at, stream_key(key, "steps"), budget)
         at = replace(
             at,
@@ -190,6 +207,12 @@ class ChainSpec:
         budget = new_budget(0, TRIAL_STEPS * self.method.problem.districts, 0, STEERING_EFFORT)
         heat = take_steps(self.method, at, stream_key(key, "trial"), budget, rules).rules.heat
         return SHARE_OF_FALL * float(np.exp(heat[LOG_FALL_SUM] / max(heat[FALL_COUNT], 1)))
+
+    def _burn(self, chain: int, at: Checkpoint, budget: Budget) -> tuple[Checkpoint, ChainState]:
+        """Take steps of burn-in, which has a random stream of its own."""
+        state = take_steps(self.method, at, stream_key(self.key(chain), "burn-in"), budget)
+        moves = at.moves + int(budget.moves)
+        return Checkpoint(state.plan.district, 0, moves, int(budget.step), state.saved), state
 
     def _burn_in_budget(self, at: Checkpoint) -> Budget | None:
         """The budget for the next part of burn-in; None once that is over."""

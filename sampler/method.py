@@ -36,6 +36,7 @@ class Method(ABC, Generic[OwnSettings]):
     # Whether each plan follows from the one before, or is drawn afresh.
     kind: ClassVar[Literal["markov", "independent"]] = "markov"
     caveat: ClassVar[str] = ""  # a sentence that goes with every verdict on its convergence
+    remedy: ClassVar[str] = ""  # a sentence on what else to try, if its chains do not converge
     can_search: ClassVar[bool] = False  # true if `advance` calls `review` after each step
     burn_in_counts_moves: bool = False  # for a chain that seldom changes its plan
     steers_itself: bool = False  # true if ReCom's steps would spoil its random start

@@ -27,10 +27,16 @@ COMMON_KEYS = (
     "seed",
 )  # every method takes these
 CHAIN_KEYS = ("start", "burn_in", "thin", "rules")  # and every Markov chain these
-ENSEMBLE_ONLY = ("burn_in", "thin", "max_steps", "scores")
+ENSEMBLE_ONLY = ("burn_in", "thin", "max_steps", "effective_samples", "scores")
 GOAL_KEYS = ("maximize", "minimize", "then_maximize", "then_minimize")
 SEARCH_ONLY = (*GOAL_KEYS, "strategy", "burst", "accept_worse", "temperature")
-MAY_CHANGE = {"steps", "max_steps", "chains", "scores"}  # no stored plan depends on these
+# A stored ensemble goes on under other values of these.
+MAY_CHANGE = {"steps", "max_steps", "effective_samples", "chains", "scores"}
+BURN_IN_PER_DISTRICT = 100
+LEAST_ESS = 400  # the effective sample size that every score of a converged ensemble has
+# An ensemble that runs until converged stores at most MOST_PLANS plans a chain, which are worth
+# at most about MOST_ESS independent ones.
+MOST_PLANS, MOST_ESS = 50_000, 10_000
 STRATEGY_KEYS = {"short-bursts": "burst", "tilted": "accept_worse", "annealing": "temperature"}
 
 
@@ -71,10 +77,20 @@ class EnsembleSettings(Settings):
     chains: int = Field(
         default=4, ge=1, le=10_000, description="How many independent runs there are."
     )
-    steps: Steps = Field(default=50_000, description="How many plans each chain stores.")
+    steps: Steps = Field(
+        default=50_000,
+        description="How many plans each chain stores. If it is left out, an ensemble runs until"
+        " it has converged, and a search takes 50,000 steps.",
+    )
     max_steps: Steps | None = Field(
         default=None,
-        description="The chains are extended until they agree, up to so many stored steps.",
+        description="Without `steps`, the most steps that a chain may take, stored or not. With"
+        " `steps`, the chains are extended until they agree, up to so many stored steps.",
+    )
+    effective_samples: Annotated[int, Field(ge=LEAST_ESS)] | None = Field(
+        default=None,
+        description="Without `steps`, the effective sample size that every score must reach. It"
+        f" is {LEAST_ESS} if it is left out.",
     )
     start: Annotated[list[Name], AS_LIST] = Field(
         default=["random"],
@@ -84,11 +100,15 @@ class EnsembleSettings(Settings):
     )
     burn_in: Annotated[int, Field(ge=0, lt=10**10)] | None = Field(
         default=None,
-        description="Steps that each chain runs first and does not store. If it is left out, there"
-        " are 100 for each district.",
+        description="Steps that each chain runs first and does not store. With `steps`, the default"
+        " is 100 for each district. Without, the run chooses it, and a study gives only the least.",
     )
     thin: int = Field(
-        default=1, ge=1, le=10**6, description="Steps that are run for each one stored."
+        default=1,
+        ge=1,
+        le=10**6,
+        description="Steps that are run for each one stored. Without `steps`, the run chooses it,"
+        " and a study gives only the least.",
     )
     weights_sql: str | None = Field(default=None, description="The λ, as SQL over the edges.")
     mute: float = Field(
@@ -155,8 +175,17 @@ class EnsembleSettings(Settings):
     def _keys_agree(self) -> Self:
         if self.then_maximize and self.then_minimize:
             raise ValueError("a search takes then_maximize or then_minimize, and not both")
-        if self.max_steps is not None and (self.max_steps < self.steps or self.chains < 2):
+        if self.has_steps and self.max_steps and (self.max_steps < self.steps or self.chains < 2):
             raise ValueError("max_steps must be at least steps, and needs two chains or more")
+        least = (self.burn_in or 0) + self.thin
+        if not self.has_steps and self.max_steps and self.max_steps < least:
+            raise ValueError(
+                "without steps, max_steps counts burn_in and thin, so it must pass them"
+            )
+        if self.has_steps and self.effective_samples:
+            raise ValueError("effective_samples decides how long the chains run, so remove steps")
+        if (self.effective_samples or 0) > MOST_ESS * self.chains:
+            raise ValueError(f"effective_samples can be {MOST_ESS:,} for each chain. Add chains")
         if self.rules.frozen and not self.named_starts():
             raise ValueError("districts can be frozen only as they are in a named `start` plan")
         return self
@@ -165,6 +194,16 @@ class EnsembleSettings(Settings):
     def own_keys(cls) -> list[str]:
         """The keys that a method's model adds to the shared ones."""
         return [key for key in cls.model_fields if key not in EnsembleSettings.model_fields]
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether `steps` is known. In an ensemble that runs until converged, at first it is not."""
+        return "steps" in self.model_fields_set
+
+    @property
+    def until_converged(self) -> bool:
+        """Whether the run chooses `burn_in`, `thin` and `steps`."""
+        return self.effective_samples is not None
 
     @property
     def goal(self) -> Goal | None:

@@ -56,6 +56,29 @@ class ChainOrigin(BaseModel):
     source: str | None = None  # of that function, if Python could find it
 
 
+class Round(BaseModel):
+    """A part of all the chains that was measured, in an ensemble that runs until converged."""
+
+    stored: bool  # or else it is a pilot round, which is a part of the burn-in
+    burn_in: int  # that came before it
+    thin: int
+    steps: int  # measured in each chain
+    chains: int
+    rhat: float  # the largest of any score
+    ess: int  # the smallest effective sample size of any score, bulk or tail
+    slowest: str | None  # the score that has it; None if no score varies
+    agrees: bool  # whether every score is within the limits of convergence
+    # Of a pilot round alone:
+    moves: list[int] = []  # of each chain, by its end
+    effort: int = 0  # of all chains, in the units of `sampler/core/budget.py`
+    cpu_seconds: float = 0
+
+    @property
+    def length(self) -> int:
+        """The steps that each chain took in it."""
+        return self.steps * self.thin
+
+
 class EnsembleRecord(BaseModel):
     """The manifest's entry for an ensemble: how it is drawn, and where it is stored."""
 
@@ -69,6 +92,7 @@ class EnsembleRecord(BaseModel):
     fingerprints: dict[str, str | None] | None = None
     dependencies: dict[str, str] = {}
     from_chain: ChainOrigin | None = None
+    rounds: list[Round] = []  # that chose its burn-in, thinning and steps, if the study did not
 
     @property
     def predicate(self) -> str | None:

@@ -45,10 +45,10 @@ class Ensemble:
         values = {
             key: value for key, value in record.settings.recorded().items() if value is not None
         }
-        # Stored steps may have passed a lowered max_steps, which a study could not ask for.
-        settings = model.model_validate(values | {"max_steps": None})
-        return Ensemble(record.name, record.table, settings).with_settings(
-            max_steps=record.settings.max_steps
+        # A study could not give these with `steps`: those may be past a lowered max_steps, or chosen.
+        limits = {key: values.pop(key, None) for key in ("max_steps", "effective_samples")}
+        return Ensemble(record.name, record.table, model.model_validate(values)).with_settings(
+            **limits
         )
 
     @property
@@ -79,6 +79,10 @@ class Ensemble:
     def with_settings(self, **changes: Any) -> "Ensemble":
         """A copy with some settings changed."""
         return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def with_fixed_steps(self, steps: int) -> "Ensemble":
+        """A copy that draws so many steps, and does not run until converged."""
+        return self.with_settings(steps=steps, effective_samples=None)
 
     def recorded(self) -> RecordedSettings:
         """Its settings for the manifest. Other methods' keys are null, so the views have them all."""

@@ -20,7 +20,7 @@ from manymaps.sampler.core.graph import Bounds, Graph, fixed_point, population_b
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.methods import METHODS
 from manymaps.sampler.problem import Problem
-from manymaps.sampler.settings import EnsembleSettings
+from manymaps.sampler.settings import BURN_IN_PER_DISTRICT, EnsembleSettings
 from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.plan_values import PlanValues
 from manymaps.scoring.weights import edge_weights
@@ -31,13 +31,19 @@ from manymaps.study.programs import compile_rules
 from manymaps.study.rules import Requirements
 
 
-def completed(ensemble: Ensemble, state: State) -> Ensemble:
-    """The ensemble with the settings that follow from others filled in."""
-    if ensemble.settings.nest is not None:
-        ensemble = ensemble.with_settings(districts=senate_size(ensemble, state))
+def with_districts(ensemble: Ensemble, state: State) -> Ensemble:
+    """The ensemble with its number of districts, which for a nested one follows from the state."""
+    if ensemble.settings.nest is None:
+        return ensemble
+    return ensemble.with_settings(districts=senate_size(ensemble, state))
+
+
+def with_burn_in(ensemble: Ensemble) -> Ensemble:
+    """The ensemble with the default burn-in, unless it has one or its run will choose one."""
     settings = ensemble.settings
-    if ensemble.kind == "ensemble" and "burn_in" in settings.TAKES and settings.burn_in is None:
-        ensemble = ensemble.with_settings(burn_in=100 * settings.districts)
+    needs_burn_in = "burn_in" in settings.TAKES and settings.burn_in is None
+    if needs_burn_in and ensemble.kind == "ensemble" and not settings.until_converged:
+        return ensemble.with_settings(burn_in=BURN_IN_PER_DISTRICT * settings.districts)
     return ensemble
 
 

@@ -12,6 +12,7 @@ from manymaps.sampler.settings import (
     COMMON_KEYS,
     ENSEMBLE_ONLY,
     GOAL_KEYS,
+    LEAST_ESS,
     SEARCH_ONLY,
     STRATEGY_KEYS,
     EnsembleSettings,
@@ -59,7 +60,14 @@ class _Lists(Settings):
 def keys_of(method: str, is_search: bool) -> list[str]:
     """The keys that a study may give for a method, in an ensemble or in a search."""
     model = METHODS[method].Settings
-    keys = [*COMMON_KEYS, "max_steps", "scores", *model.TAKES, *model.own_keys()]
+    keys = [
+        *COMMON_KEYS,
+        "max_steps",
+        "effective_samples",
+        "scores",
+        *model.TAKES,
+        *model.own_keys(),
+    ]
     if is_search:
         return [key for key in keys if key not in ENSEMBLE_ONLY] + list(SEARCH_ONLY)
     return keys
@@ -80,7 +88,11 @@ def expand(place: Place, given: dict[str, Any]) -> list[Ensemble]:
         if kind == "searches":
             keys = _search_keys(place, settings, keys)
         # Marking the defaults as set is what has them recorded.
-        settings = settings.model_copy(update={key: getattr(settings, key) for key in keys})
+        recorded = {key: getattr(settings, key) for key in keys}
+        if kind == "ensembles" and not settings.has_steps:
+            del recorded["steps"]
+            recorded["effective_samples"] = settings.effective_samples or LEAST_ESS
+        settings = settings.model_copy(update=recorded)
         listed = [str(value) for key, value in varied.items() if isinstance(given.get(key), list)]
         ensembles.append(Ensemble("-".join([table, *listed]), table, settings))
     return ensembles

@@ -16,9 +16,10 @@ from manymaps.analysis.draws import QUANTILES, Draws, Score, Series, quantiles
 from manymaps.analysis.reader import ResultsReader
 from manymaps.analysis.wording import rhat, size, subsample
 from manymaps.errors import counted, listing
+from manymaps.sampler.settings import LEAST_ESS
 
 RULE = 2  # raise it with any change to a verdict, so that stored ones are judged again
-MOST_RHAT, LEAST_ESS = 1.01, 400
+MOST_RHAT = 1.01
 LAGS = (1, 10, 100, 1000, 10_000)
 COLUMNS = [
     *("ensemble", "score", "election", "rank", "rhat", "ess_bulk", "ess_tail", "mcse", "converged"),
@@ -289,11 +290,11 @@ def _judge(draws: Draws, rows: dict[Score, Row], origin: Origins, frozen: list[i
         f"{worst} has R-hat {rhat(row['rhat'])} and effective sample size {size(ess)}"
         f"{sample}, where the limits are {MOST_RHAT} and {LEAST_ESS}{notes}",
         # A short chain has not seen its slowest changes, and understates the need by about half.
-        _round_up(steps * (2 * max(times, 1) - 1)),
+        round_up(steps * (2 * max(times, 1) - 1)),
     )
 
 
-def _round_up(steps: float) -> int:
+def round_up(steps: float) -> int:
     """Round up to two significant figures."""
     unit = 10 ** max(0, math.floor(math.log10(steps)) - 1)
     return math.ceil(steps / unit) * unit

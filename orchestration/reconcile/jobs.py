@@ -10,8 +10,9 @@ from manymaps.jit import Array
 from manymaps.orchestration.reconcile.states import PreparedState
 from manymaps.sampler.core.changes import one_plan
 from manymaps.sampler.core.streams import STREAM_VERSION
+from manymaps.sampler.settings import EnsembleSettings
 from manymaps.store.backends.folder import Folder
-from manymaps.store.records import EnsembleRecord, Ledger, library_versions, write_ledger
+from manymaps.store.records import EnsembleRecord, Ledger, Round, library_versions, write_ledger
 from manymaps.store.shards import column_types, write_base, write_weights
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.fingerprints import fingerprints
@@ -41,6 +42,7 @@ class Job:
     setup: EnsembleSetup | None
     base: Array | None  # by unit: its House district, if the chains divide a House map
     before: EnsembleRecord | None  # as OUT has it; None for a new ensemble
+    asked: EnsembleSettings | None = None  # as the study gives them, before any length is chosen
 
     @cached_property
     def record(self) -> EnsembleRecord:
@@ -54,6 +56,12 @@ class Job:
     def hulls(self) -> bool:
         """Whether the ensemble asks for Reock or the convex hull, which cost time."""
         return bool(self.ensemble.settings.scores)
+
+    @property
+    def chooses_length(self) -> bool:
+        """Whether the run may choose how long the chains are."""
+        can_draw = self.setup is not None and self.record.stream_version == STREAM_VERSION
+        return can_draw and self.ensemble.settings.until_converged
 
     @cached_property
     def empty_ledger(self) -> Ledger:
@@ -69,13 +77,17 @@ class Job:
             derivation=scorer.derivation,
         )
 
-    def extended(self, steps: int) -> "Job":
-        """Return the same job with longer chains."""
-        ensemble = self.ensemble.with_settings(steps=steps)
+    def with_length(self, **length: int) -> "Job":
+        """Return the same job with other `steps`, `burn_in` or `thin`."""
+        ensemble = self.ensemble.with_settings(**length)
         setup = self.setup and replace(
             self.setup, ensemble=ensemble, stored_weights=self.setup.weights
         )
         return replace(self, ensemble=ensemble, setup=setup, before=self.record)
+
+    def with_rounds(self, rounds: list[Round]) -> "Job":
+        """Return the same job, with these rounds in its record."""
+        return replace(self, before=self.record.model_copy(update={"rounds": list(rounds)}))
 
     def check(self) -> None:
         """Raise an `InputError` if the ensemble cannot be drawn or scored."""

@@ -12,7 +12,7 @@ from manymaps.orchestration.reconcile.refusals import (
 )
 from manymaps.orchestration.reconcile.states import PreparedState
 from manymaps.sampler.core.streams import STREAM_VERSION
-from manymaps.sampler.settings import MAY_CHANGE
+from manymaps.sampler.settings import LEAST_ESS, MAY_CHANGE
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import (
     EnsembleRecord,
@@ -20,7 +20,7 @@ from manymaps.store.records import (
 )
 from manymaps.store.shards import read_weights
 from manymaps.study.ensembles import Ensemble
-from manymaps.study.setup import EnsembleSetup, completed
+from manymaps.study.setup import EnsembleSetup, with_burn_in, with_districts
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,11 @@ def match_records(
 ) -> list[tuple[Ensemble, EnsembleRecord | None]]:
     """Pair each ensemble that can run now with its record, or with None if it is new.
 
-    Every setting is filled in, the seed too. A record in one of the folders `without_plans` counts
+    The districts and the seed are filled in. A record in one of the folders `without_plans` counts
     as none.
     """
     runnable = [
-        completed(e, states[e.settings.state].state)
+        with_districts(e, states[e.settings.state].state)
         for e in ensembles
         if not waits_for_search(e, states)
     ]
@@ -59,7 +59,8 @@ def match_records(
         if any(record and record.from_chain for record in (was, other)):
             raise conflict(ensemble, "they came from `Chain.store`, which no run can continue")
         if other:
-            refuse_changed_settings(ensemble, other, MAY_CHANGE | {"seed"})
+            like = with_burn_in(_with_recorded_length(ensemble, other))
+            refuse_changed_settings(like, other, MAY_CHANGE | {"seed"})
             raise conflict(ensemble, f'they are of the table "{other.table}"')
         if ensemble.settings.seed is None:
             # From OUT's random id, so that an interrupted search gets the same seed again.
@@ -69,12 +70,31 @@ def match_records(
     return matched
 
 
+def _with_recorded_length(ensemble: Ensemble, record: EnsembleRecord) -> Ensemble:
+    """Fill in the steps, burn-in and thinning that the study leaves to the record."""
+    now, was = ensemble.settings, record.settings
+    if now.until_converged and not was.until_converged:
+        if now.effective_samples != LEAST_ESS:
+            raise conflict(ensemble, "their number was fixed, so raise `steps` for more precision")
+        ensemble = ensemble.with_fixed_steps(was.steps)
+        log.info("The %s keeps the steps that it was stored with.", ensemble)
+    elif now.until_converged:
+        ensemble = ensemble.with_settings(steps=was.steps)
+    if record.rounds:  # they chose these, of which a study without `steps` gives only the least
+        for key, default in (("burn_in", None), ("thin", 1)):
+            given, chosen = getattr(now, key), getattr(was, key)
+            if given == default or (now.until_converged and given <= chosen):
+                ensemble = ensemble.with_settings(**{key: chosen})
+    return ensemble
+
+
 def continued_setup(out: Folder, setup: EnsembleSetup, record: EnsembleRecord) -> EnsembleSetup:
     """Return the setup that continues a stored ensemble, or refuse one that would not.
 
     Asking for fewer steps or chains than are stored removes no plan.
     """
-    ensemble, now = setup.ensemble, setup.ensemble.settings
+    ensemble = with_burn_in(_with_recorded_length(setup.ensemble, record))
+    setup, now = replace(setup, ensemble=ensemble), ensemble.settings
     refuse_other_chain(out, setup, record, MAY_CHANGE)
 
     # The settings on record describe the stored plans, so they never fall below them.

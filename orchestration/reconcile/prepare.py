@@ -1,6 +1,6 @@
 """Reads a study's inputs and works out what a run has to do, given what OUT already holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from manymaps.errors import InputError
 from manymaps.orchestration.reconcile.jobs import Job
@@ -29,7 +29,7 @@ from manymaps.store.records import (
 from manymaps.store.shards import read_base
 from manymaps.study.ensembles import Ensemble
 from manymaps.study.reading import Study
-from manymaps.study.setup import EnsembleSetup
+from manymaps.study.setup import EnsembleSetup, with_burn_in
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,9 @@ def _job(
     setup = EnsembleSetup(ensemble, prepared.state, prepared.graph)
     if out and record:
         setup = continued_setup(out, setup, record)
-    job = Job(setup.ensemble, prepared, setup, setup.base, record)
+    else:
+        setup = replace(setup, ensemble=with_burn_in(ensemble))
+    job = Job(setup.ensemble, prepared, setup, setup.base, record, ensemble.settings)
     job.check()
     if out and not record:
         refuse_to_overwrite(out, job.record)

@@ -28,6 +28,7 @@ from manymaps.store.records import (
 
 log = logging.getLogger(__name__)
 LONGEST_PARAM = 6000  # characters of a param that MLflow keeps
+CHOSEN = {"burn_in", "thin", "steps"}  # by the run, in an ensemble that runs until converged
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
@@ -59,9 +60,12 @@ class RunWriter:
         run_id, now, plans = run.info.run_id, int(time.time() * 1000), sum(ledger.steps())
         settings = _params(record)
         # A param cannot change, so the present value of one that has been raised is a tag.
-        known = run.data.params
+        # What the run has yet to choose is held back.
+        known = set(run.data.params)
+        if record.settings.until_converged and ledger.status != "complete":
+            known |= CHOSEN
         params = [Param(key, value) for key, value in settings.items() if key not in known]
-        tags = {f"current.{key}": settings[key] for key in MAY_CHANGE}
+        tags = {f"current.{key}": settings[key] for key in _changeable(record)}
         tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
         metrics = {
             "plans": plans,
@@ -136,7 +140,8 @@ class RunWriter:
             return client.get_run(self._runs[record.folder])
         key = f"{self._manifest.id}/{record.folder}"
         found = client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{key}'")
-        fixed = {name: value for name, value in _params(record).items() if name not in MAY_CHANGE}
+        params = _params(record)
+        fixed = {name: params[name] for name in params.keys() - _changeable(record)}
         for run in found:
             logged = run.data.params
             if all(
@@ -159,6 +164,11 @@ def _tables(study: dict[str, str]) -> set[str]:
         parsed = json.loads(text) if text.startswith("{") else tomllib.loads(text)
         tables |= {*parsed.get("ensembles", ()), *parsed.get("searches", ())}
     return tables
+
+
+def _changeable(record: EnsembleRecord) -> set[str]:
+    """Return the settings that may differ from those that the record's run was first given."""
+    return MAY_CHANGE | CHOSEN if record.settings.until_converged or record.rounds else MAY_CHANGE
 
 
 def _params(record: EnsembleRecord) -> dict[str, str]:

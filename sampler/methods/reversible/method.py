@@ -65,6 +65,7 @@ class Reversible(Method[ReversibleSettings]):
         " their units, and accepts the result with a probability chosen so that a plan's weight is"
         " the product of its districts' numbers of spanning trees. Most steps repeat the plan."
     )
+    remedy = 'method = "merge-split" draws from the same distribution, and is far faster.'
     burn_in_counts_moves = True
 
     def advance(self, state: ChainState, key: Any, budget: Budget) -> None:

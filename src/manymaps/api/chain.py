@@ -129,8 +129,9 @@ class Plan:
 class Chain:
     """One chain of a study's ensemble, which yields a `Plan` for each step as you iterate over it.
 
-    It runs in this process, and writes nothing unless you call `store`. Without a predicate, it
-    yields the very plans that `run` would store. Its `len` is the ensemble's `steps`.
+    It runs in this process, and writes nothing unless you call `store`. Its `len` is the
+    ensemble's `steps`. It does not run until converged, so if the study gives none, that is 50,000.
+    Without a predicate, it yields the very plans that `run` would store for those `steps`.
 
     Args:
         study: A TOML file, or a dictionary of the same shape, which may hold data in memory.
@@ -154,7 +155,9 @@ class Chain:
         chain: int = 0,
         predicate: Callable[[Plan], bool] | None = None,
     ) -> None:
-        prepared = prepare_study(read_study(study))
+        checked = read_study(study)
+        fixed = [each.with_fixed_steps(each.settings.steps) for each in checked.ensembles]
+        prepared = prepare_study(replace(checked, ensembles=fixed))
         jobs = {job.ensemble.name: job for job in prepared.jobs}
         waiting = {each.name for each in prepared.study.ensembles} - set(jobs)
         if ensemble in waiting or (waiting and not jobs):

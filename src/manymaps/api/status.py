@@ -23,9 +23,9 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
 
     Returns:
         A row for each ensemble. Its `status` is "running", "complete", "interrupted" or "failed".
-        It has stored `plans` of the `planned` number, from `seed`, in `cpu_seconds`. `converged`
-        and `verdict` are empty while it runs. `rejections` counts the refused proposals by reason,
-        and `error` says why it failed.
+        It has stored `plans` of the `planned` number, from `seed`, in `cpu_seconds`. `planned` is
+        empty until the run has chosen a length, and `converged` and `verdict` while it runs.
+        `rejections` counts the refused proposals by reason, and `error` says why it failed.
     """
     results = Results(out)
     # On both sides of the reading, in case a run ends or begins meanwhile.
@@ -35,13 +35,15 @@ def status(out: str | os.PathLike[str]) -> pd.DataFrame:
     for record in views.manifest.ensembles:
         ledger, settings = ledgers[record.name], record.settings
         plans, is_running = sum(ledger.steps()), ledger.status == "running" and alive
-        seconds = ledger.cpu_seconds()
+        if (seconds := ledger.cpu_seconds()) is not None:
+            seconds += sum(each.cpu_seconds for each in record.rounds)
+        planned = settings.steps * settings.chains if settings.has_steps else None
         rows.append(
             (
                 record.name,
                 "interrupted" if ledger.status == "running" and not alive else ledger.status,
                 plans,
-                plans if ledger.status == "complete" else settings.steps * settings.chains,
+                plans if ledger.status == "complete" else planned,
                 settings.seed,
                 None if seconds is None else round(seconds, 1),
                 *((None, None) if is_running else _verdict(results, record, ledger)),
