@@ -42,6 +42,7 @@ nav:
       - targets.md
   - Reading results:
       - scores.md
+      - length.md
       - convergence.md
       - exhibits.md
       - p-values.md

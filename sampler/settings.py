@@ -32,6 +32,7 @@ GOAL_KEYS = ("maximize", "minimize", "then_maximize", "then_minimize")
 SEARCH_ONLY = (*GOAL_KEYS, "strategy", "burst", "accept_worse", "temperature")
 # A stored ensemble goes on under other values of these.
 MAY_CHANGE = {"steps", "max_steps", "effective_samples", "chains", "scores"}
+MOST_STEPS, MOST_THIN = 10**10 - 1, 10**6
 BURN_IN_PER_DISTRICT = 100
 LEAST_ESS = 400  # the effective sample size that every score of a converged ensemble has
 # An ensemble that runs until converged stores at most MOST_PLANS plans a chain, which are worth
@@ -47,7 +48,7 @@ def _fraction(tolerance: float) -> float:
     return tolerance
 
 
-Steps = Annotated[int, Field(ge=1, lt=10**10)]
+Steps = Annotated[int, Field(ge=1, le=MOST_STEPS)]
 
 
 class EnsembleSettings(Settings):
@@ -98,7 +99,7 @@ class EnsembleSettings(Settings):
         description='Each chain\'s first plan: "random", a named plan, or a list of those that the'
         " chains take in turn.",
     )
-    burn_in: Annotated[int, Field(ge=0, lt=10**10)] | None = Field(
+    burn_in: Annotated[int, Field(ge=0, le=MOST_STEPS)] | None = Field(
         default=None,
         description="Steps that each chain runs first and does not store. With `steps`, the default"
         " is 100 for each district. Without, the run chooses it, and a study gives only the least.",
@@ -106,7 +107,7 @@ class EnsembleSettings(Settings):
     thin: int = Field(
         default=1,
         ge=1,
-        le=10**6,
+        le=MOST_THIN,
         description="Steps that are run for each one stored. Without `steps`, the run chooses it,"
         " and a study gives only the least.",
     )

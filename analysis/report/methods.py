@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from manymaps.analysis.draws import Draws
+from manymaps.analysis.wording import rhat, size
 from manymaps.geography.readers.snapshots import SUFFIX, is_snapshot
 from manymaps.sampler.settings import GOAL_KEYS
 from manymaps.sampler.target.formula import target_formula
 from manymaps.scoring.views import flat_settings
-from manymaps.store.records import EnsembleRecord, StateRecord
+from manymaps.store.records import EnsembleRecord, Round, StateRecord
 from manymaps.study.ensembles import Ensemble
 
 UNKNOWN_METHOD = "These plans were not drawn by a method of manymaps. Its record of them follows."
@@ -47,6 +48,20 @@ def settings(record: EnsembleRecord) -> list[tuple[str, str, str]]:
         (key, str(value), meanings.get(key) or "")
         for key, value in flat_settings(record).items()
         if value not in (None, "[]", "{}") and key not in GOAL_KEYS  # goals get a sentence
+    ]
+
+
+def rounds(record: EnsembleRecord) -> list[tuple[str, ...]]:
+    """List the rounds that chose an ensemble's length, each with its kind and its measurements."""
+
+    def kind(each: Round) -> str:
+        if not each.stored:
+            return "pilot"
+        return "stored" if each.burn_in == record.rounds[-1].burn_in else "replaced"
+
+    return [
+        (kind(r), f"{r.length:,}", f"{r.thin:,}", rhat(r.rhat), size(r.ess), r.slowest or "none")
+        for r in record.rounds
     ]
 
 

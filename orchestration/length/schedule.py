@@ -13,7 +13,7 @@ from typing import NamedTuple
 from scipy.special import chdtri
 
 from manymaps.analysis.diagnostics.convergence import MOST_RHAT, round_up
-from manymaps.sampler.settings import BURN_IN_PER_DISTRICT, LEAST_ESS, MOST_PLANS, EnsembleSettings
+from manymaps.sampler.settings import BURN_IN_PER_DISTRICT, LEAST_ESS, MOST_PLANS, MOST_STEPS, MOST_THIN, EnsembleSettings
 from manymaps.store.records import Round
 from manymaps.study.ensembles import Ensemble
 
@@ -30,7 +30,6 @@ BURN_IN_SHARE = 1 / 8  # after a stored round fails, the pilot round is this sha
 CHANCE_OF_FAILING, MARGIN = 0.02, 1.25
 # The default limit for each chain, about ten CPU minutes. Besides its effort, a step costs a little.
 MOST_EFFORT, EFFORT_A_STEP = 36_000_000_000, 30
-MOST_STEPS = 10**10 - 1  # that the settings can hold
 
 
 class Window(NamedTuple):
@@ -149,7 +148,7 @@ class Schedule:
 
     def _pilot(self, rounds: list[Round], length: float) -> Window:
         plans = _within(PILOT_PLANS_A_CHAIN, PILOT_PLANS / self.chains)
-        thin = max(1, int(length // plans))
+        thin = int(_within((1, MOST_THIN), length // plans))
         return Window(False, burned(rounds), thin, math.ceil(length / thin))
 
     def _pilot_after_failure(self, rounds: list[Round], left: int) -> Window | None:
@@ -163,7 +162,7 @@ class Schedule:
         thin = max(
             self.least_thin, int(length // self._stored_plans), math.ceil(length / MOST_PLANS)
         )
-        thin = thin if self.has_burn_in else 1
+        thin = min(thin, MOST_THIN) if self.has_burn_in else 1
         steps = max(1, min(round_up(length / thin), left // thin, MOST_PLANS))
         pilots, burn_in = [each for each in rounds if not each.stored], burned(rounds)
         if self.burn_in_counts_moves and pilots:  # the next move that no chain has yet made
