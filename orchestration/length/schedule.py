@@ -13,7 +13,14 @@ from typing import NamedTuple
 from scipy.special import chdtri
 
 from manymaps.analysis.diagnostics.convergence import MOST_RHAT, round_up
-from manymaps.sampler.settings import BURN_IN_PER_DISTRICT, LEAST_ESS, MOST_PLANS, MOST_STEPS, MOST_THIN, EnsembleSettings
+from manymaps.sampler.settings import (
+    BURN_IN_PER_DISTRICT,
+    LEAST_ESS,
+    MOST_PLANS,
+    MOST_STEPS,
+    MOST_THIN,
+    EnsembleSettings,
+)
 from manymaps.store.records import Round
 from manymaps.study.ensembles import Ensemble
 
@@ -92,7 +99,7 @@ class Schedule:
         if not self._has_mixed(last):
             growth = _within(PILOT_GROWTH, 2 * self._pilot_ess / max(last.ess, 1))
             pilot = self._pilot(rounds, last.length * growth)
-            spare = left - STORED_GROWTH[0] * _stored_length(rounds)
+            spare = left - self._least_stored(rounds)
             if pilot.length <= min(PILOT_SHARE * left, spare):
                 return pilot
         return self._stored(rounds, left)
@@ -137,34 +144,40 @@ class Schedule:
         usual = _within(STORED_PLANS_A_CHAIN, STORED_PLANS / self.chains)
         return min(MOST_PLANS, math.ceil(max(usual, 4 * self._aim / self.chains)))
 
+    def _least_stored(self, rounds: list[Round]) -> float:
+        """The steps to keep back for the next stored round."""
+        longest = max((each.length for each in rounds if each.stored), default=0)
+        return STORED_GROWTH[0] * longest + self.least_thin
+
     def _has_mixed(self, pilot: Round) -> bool:
         if pilot.slowest is None:  # no score varies, which shows nothing until the plans have
             return min(pilot.moves) >= BURN_IN_PER_DISTRICT * self.districts
         return pilot.ess >= self._pilot_ess
 
     def _first_window(self, burn_in: int, left: int) -> Window:
-        length = max(self.least_burn_in, min(burn_in, int(PILOT_SHARE * left)))
+        length = max(self.least_burn_in, min(burn_in, int(PILOT_SHARE * (left - self.least_thin))))
         return self._pilot([], length) if self.has_burn_in and length else self._stored([], left)
 
     def _pilot(self, rounds: list[Round], length: float) -> Window:
         plans = _within(PILOT_PLANS_A_CHAIN, PILOT_PLANS / self.chains)
         thin = int(_within((1, MOST_THIN), length // plans))
-        return Window(False, burned(rounds), thin, math.ceil(length / thin))
+        return Window(False, burned(rounds), thin, max(1, int(length // thin)))
 
     def _pilot_after_failure(self, rounds: list[Round], left: int) -> Window | None:
         """More burn-in, unless the limit leaves too little for a longer stored round after it."""
-        spare = left - STORED_GROWTH[0] * rounds[-1].length
+        spare = left - self._least_stored(rounds)
         pilot = self._pilot(rounds, BURN_IN_SHARE * min(self.needed(rounds), max(left, 1)))
         return pilot if pilot.length <= spare else None
 
     def _stored(self, rounds: list[Round], left: int) -> Window:
-        length = max(1, min(self.needed(rounds), left))
-        thin = max(
-            self.least_thin, int(length // self._stored_plans), math.ceil(length / MOST_PLANS)
-        )
-        thin = min(thin, MOST_THIN) if self.has_burn_in else 1
+        burn_in = max(burned(rounds), self.least_burn_in)  # a pilot's length is rounded down
+        left -= burn_in - burned(rounds)
+        length, thin = max(1, min(self.needed(rounds), left)), 1
+        if self.has_burn_in:
+            wanted = max(int(length // self._stored_plans), math.ceil(length / MOST_PLANS))
+            thin = min(max(wanted, self.least_thin), MOST_THIN)
         steps = max(1, min(round_up(length / thin), left // thin, MOST_PLANS))
-        pilots, burn_in = [each for each in rounds if not each.stored], burned(rounds)
+        pilots = [each for each in rounds if not each.stored]
         if self.burn_in_counts_moves and pilots:  # the next move that no chain has yet made
             burn_in = max(max(pilots[-1].moves) + 1, self.least_burn_in)
         return Window(True, burn_in, thin, steps)
@@ -187,10 +200,6 @@ def steps_taken(rounds: list[Round]) -> int:
 def burned(rounds: list[Round]) -> int:
     """Return the steps of burn-in that each chain took in these rounds."""
     return sum(each.length for each in rounds if not each.stored)
-
-
-def _stored_length(rounds: list[Round]) -> int:
-    return max((each.length for each in rounds if each.stored), default=0)
 
 
 def _within(limits: tuple[float, float], value: float) -> float:
