@@ -11,6 +11,7 @@ import numpy as np
 
 from manymaps.jit import Array, frozen, kernel, u32, u64
 from manymaps.sampler.core.matching import Matching, clear_row, empty_matching, matched_total
+from manymaps.sampler.core.partition import CHUNK, list_range
 
 # A column's measures: regions that are split, overlapping pairs, and most districts in one region.
 SPLIT, PAIRS, MOST = range(3)
@@ -38,10 +39,11 @@ class Overlaps(NamedTuple):
 
     measures: Array  # [column, measure]
     districts_in: Array  # by region
-    regions_with: Array  # [column, n]: how many regions have n districts, for n from 1
+    regions_over: Array  # [column, n]: how many regions have more than n districts
     met: Array  # [district, slot]: the regions that it meets, with a spare slot after each column
     met_count: Array  # [district, column]
     seen: Array  # by region; False between updates
+    pieces: Array  # scratch
     matching: Matching  # of districts to those of the reference plan
 
 
@@ -77,10 +79,11 @@ def empty_overlaps(regions: Regions, districts: int) -> Overlaps:
     return Overlaps(
         measures=np.zeros((columns, 3), np.int64),
         districts_in=np.zeros(count, np.uint32),
-        regions_with=np.zeros((columns, districts + 2), np.int64),
+        regions_over=np.zeros((columns, districts + 2), np.int64),
         met=np.empty((districts, count + columns), np.uint32),
         met_count=np.zeros((districts, columns), np.uint32),
         seen=np.zeros(count, np.bool_),
+        pieces=np.empty(regions.piece.shape[1] + CHUNK, np.uint32),
         matching=empty_matching(max(districts, regions.cores) if regions.cores else 0),
     )
 
@@ -91,12 +94,11 @@ def place_district(regions: Regions, overlaps: Overlaps, district: int, runs: Ar
     columns = len(overlaps.measures)
     for column in range(columns):
         met = overlaps.met[district, regions.first_region[column] + column :]
-        for i in range(overlaps.met_count[district, column]):
-            _count(overlaps, column, met[i], -1)
-        found = _list_regions(regions, column, runs, overlaps.seen, met)
+        _count(overlaps, column, met[: overlaps.met_count[district, column]], -1)
+        found = _list_regions(regions, column, runs, overlaps, met)
         for i in range(found):
             overlaps.seen[met[i]] = False
-            _count(overlaps, column, met[i], 1)
+        _count(overlaps, column, met[:found], 1)
         overlaps.met_count[district, column] = found
     if regions.cores:
         clear_row(overlaps.matching, district)
@@ -110,33 +112,37 @@ def core_retention(regions: Regions, overlaps: Overlaps) -> float:
 
 
 @kernel
-def _list_regions(regions: Regions, column: int, runs: Array, seen: Array, met: Array) -> int:
+def _list_regions(
+    regions: Regions, column: int, runs: Array, overlaps: Overlaps, met: Array
+) -> int:
     """List and mark the regions of one column that the runs meet; return how many."""
-    found = u64(0)
+    piece, pieces, found = regions.piece[column], u64(0), u64(0)
     for run in range(u64(0), u64(len(runs)), u64(2)):
         start = regions.first_position[u32(runs[run])]
         last = regions.first_position[u32(runs[run + u64(1)])] - u64(1)
-        for piece in range(u64(regions.piece[column, start]), regions.piece[column, last] + u64(1)):
-            region = regions.piece_region[piece]
-            if region != NO_REGION:
-                met[found] = region
-                found += u64(not seen[region])
-                seen[region] = True
+        pieces = list_range(piece[start], piece[last] + u64(1), overlaps.pieces, pieces)
+    for i in range(pieces):
+        region = regions.piece_region[overlaps.pieces[i]]
+        if region != NO_REGION:
+            met[found] = region
+            found += u64(not overlaps.seen[region])
+            overlaps.seen[region] = True
     return found
 
 
 @kernel
-def _count(overlaps: Overlaps, column: int, region: int, change: int) -> None:
-    """Count one district more or fewer in a region."""
-    measures, regions_with = overlaps.measures[column], overlaps.regions_with[column]
-    before = np.int64(overlaps.districts_in[region])
-    overlaps.districts_in[region] = after = before + change
-    regions_with[u64(before)] -= 1
-    regions_with[u64(after)] += 1
-    measures[SPLIT] += np.int64(after > 1) - np.int64(before > 1)
-    measures[PAIRS] += change
-    most = max(measures[MOST], after)
-    measures[MOST] = most - np.int64((most > 0) & (regions_with[u64(most)] == 0))
+def _count(overlaps: Overlaps, column: int, met: Array, change: int) -> None:
+    """Count one district more or fewer in each of some regions."""
+    measures, regions_over = overlaps.measures[column], overlaps.regions_over[column]
+    for region in met:
+        before = np.int64(overlaps.districts_in[region])
+        overlaps.districts_in[region] = before + change
+        regions_over[u64(min(before, before + change))] += change
+    measures[SPLIT] = regions_over[1]
+    measures[PAIRS] += change * len(met)
+    # No region gained or lost more than one district, so neither did the one with the most.
+    most = measures[MOST] - np.int64(change < 0 and measures[MOST] > 0)
+    measures[MOST] = most + np.int64(regions_over[u64(most)] > 0)
 
 
 @kernel

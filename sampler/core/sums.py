@@ -11,36 +11,35 @@ from manymaps.jit import Array, frozen, kernel, u32, u64
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.partition import CHUNK, list_range
 
-
-class Counties(NamedTuple):
-    """The edges within counties, for counting fragments. All its arrays are empty without counties.
-
-    A strand is a row of consecutive units that are neighbours in one county.
-    """
-
-    strand: Array  # by unit
-    first_edge: Array  # by unit: its other edges within its county, which join strands
-    tail: Array
-    head: Array
+MARKS = 16  # units that are marked at a time; see `list_range`
+NO_PIECE = 0xFFFFFFFF  # above the number of any piece
 
 
 class Terms(NamedTuple):
-    """What is summed. A district's sums are its unit columns, its edge columns, and its fragments."""
+    """What is summed. A district's sums are its unit columns, its edge columns, and its fragments.
+
+    An edge between consecutive units can leave a district only where a run stops, so only the other
+    edges are searched. Each edge has a place, and theirs come first. A strand is a row of
+    consecutive units that are neighbours in one county.
+    """
 
     prefix: Array  # [unit, column]: the sum over earlier units
-    edge: Array  # [edge, column]
-    first_edge: Array
-    head: Array
-    counties: Counties
+    edge: Array  # [edge, column], and a last row of zeros
+    edge_at: Array  # by place: its row of `edge`
+    place_before: Array  # by unit, and one more: of its edge to the unit before, or of the zeros
+    first_place: Array  # by unit, and one more: of its other edges to later units
+    head: Array  # by place
+    county_tail: Array  # the tail, if the edge lies within a county; else one marked NO_PIECE
+    strand: Array  # by unit, and MARKS more
+    has_counties: bool
 
 
 class Scratch(NamedTuple):
     """Scratch space for summing one district."""
 
-    piece: Array  # by unit
-    pieces: Array  # one number: how many there have ever been
-    units: Array
-    edges: Array
+    piece: Array  # by unit: 0, except while its district is being summed
+    edges: Array  # as places
+    leaving: Array
     joins: Array
     parent: Array  # by piece
 
@@ -59,40 +58,36 @@ def make_terms(edges: Array, by_unit: Array, by_edge: Array, county: Array | Non
         np.add.at(column, head, values)
         np.subtract.at(column, tail, values)
     prefix = np.pad(np.vstack([by_unit, net]).cumsum(axis=1), ((0, 0), (1, 0)))
+
+    is_far = head != tail + 1
+    place_before = np.full(units + 1, len(edges))
+    place_before[head[~is_far]] = np.arange(np.count_nonzero(is_far), len(edges))
+    in_county = np.zeros(len(edges), bool) if county is None else county[tail] == county[head]
+    starts_strand = np.ones(units + MARKS, bool)
+    starts_strand[head[in_county & ~is_far]] = False
     return Terms(
-        frozen(prefix.T, np.int64),
-        frozen(by_edge.T, np.int64),
-        frozen(np.searchsorted(tail, np.arange(units + 1)), np.uint32),
-        frozen(head, np.uint32),
-        _counties(edges, county),
+        prefix=frozen(prefix.T, np.int64),
+        edge=frozen(np.pad(by_edge.T, ((0, 1), (0, 0))), np.int64),
+        edge_at=frozen(np.r_[np.argsort(~is_far, kind="stable"), len(edges)], np.uint32),
+        place_before=frozen(place_before, np.uint32),
+        first_place=frozen(np.searchsorted(tail[is_far], np.arange(units + 1)), np.uint32),
+        head=frozen(head[is_far], np.uint32),
+        county_tail=frozen(np.where(in_county, tail, units + MARKS)[is_far], np.uint32),
+        strand=frozen(starts_strand.cumsum(), np.uint32),
+        has_counties=county is not None,
     )
-
-
-def _counties(edges: Array, county: Array | None) -> Counties:
-    if county is None:
-        return Counties(*[frozen([], np.uint32)] * len(Counties._fields))
-    tail, head = edges[county[edges[:, 0]] == county[edges[:, 1]]].T
-    starts = np.ones(len(county), bool)
-    starts[head[head == tail + 1]] = False
-    joins = head != tail + 1
-    arrays = (
-        np.cumsum(starts),
-        np.searchsorted(tail[joins], np.arange(len(county) + 1)),
-        tail[joins],
-        head[joins],
-    )
-    return Counties(*(frozen(array, np.uint32) for array in arrays))
 
 
 def empty_scratch(terms: Terms) -> Scratch:
     """Scratch space for any district of these terms."""
-    units = len(terms.prefix)
+    units, edges = len(terms.prefix), len(terms.head)
+    piece = np.zeros(len(terms.strand) + 1, np.uint32)
+    piece[-1] = NO_PIECE
     return Scratch(
-        piece=np.zeros(units, np.uint64),
-        pieces=np.zeros(1, np.uint64),
-        units=np.empty(units + CHUNK, np.uint32),
-        edges=np.empty(len(terms.head) + CHUNK, np.uint32),
-        joins=np.empty(len(terms.head) + 1, np.uint64),
+        piece=piece,
+        edges=np.empty(edges + CHUNK, np.uint32),
+        leaving=np.empty(edges + units, np.uint32),
+        joins=np.empty(edges + 1, np.uint64),
         parent=np.empty(units, np.uint32),
     )
 
@@ -119,85 +114,86 @@ def _sum_rows(terms: Terms, offset: Array, runs: Array, scratch: Scratch, sums: 
 @kernel
 def district_sums(terms: Terms, runs: Array, scratch: Scratch, sums: Array) -> None:
     """Fill `sums` for the district with these maximal, ascending runs."""
-    piece, prefix = scratch.piece, terms.prefix
-    columns, bounds = u64(prefix.shape[1]), u64(len(runs))
+    columns, bounds = u64(terms.prefix.shape[1]), u64(len(runs))
     for column in range(columns):
-        total = 0
-        for run in range(u64(0), bounds, u64(2)):
-            total += prefix[u32(runs[run + u64(1)]), column] - prefix[u32(runs[run]), column]
-        sums[column] = total
-    if not (terms.edge.shape[1] or len(terms.counties.strand)):
+        sums[column] = 0
+    for run in range(u64(0), bounds, u64(2)):
+        before, after = terms.prefix[u32(runs[run])], terms.prefix[u32(runs[run + u64(1)])]
+        for column in range(columns):
+            sums[column] += after[column] - before[column]
+    if not (terms.edge.shape[1] or terms.has_counties):
         return
 
-    # Pieces are numbered on from the last district's, so that no marks need clearing.
-    before, units = scratch.pieces[0], u64(0)
+    pieces, edges, leaving = u64(0), u64(0), u64(0)
     for run in range(u64(0), bounds, u64(2)):
-        units = list_range(u32(runs[run]), u32(runs[run + u64(1)]), scratch.units, units)
-    if len(terms.counties.strand):
-        sums[columns] = _county_fragments(terms.counties, runs, units, scratch)
-    else:
-        scratch.pieces[0] += u64(1)
-        for i in range(units):
-            piece[scratch.units[i]] = before + u64(1)
+        start, stop = u64(u32(runs[run])), u64(u32(runs[run + u64(1)]))
+        pieces = _mark_pieces(terms.strand, start, stop, scratch.piece, pieces)
+        edges = list_range(terms.first_place[start], terms.first_place[stop], scratch.edges, edges)
+        scratch.leaving[leaving] = terms.place_before[stop]
+        leaving += u64(1)
+    leaving, joins = _sort_edges(terms, edges, leaving, scratch)
+    for run in range(u64(0), bounds, u64(2)):
+        start, stop = u64(u32(runs[run])), u64(u32(runs[run + u64(1)]))
+        for i in range(_whole_marks(stop - start)):
+            scratch.piece[start + i] = 0
 
-    leaving = u64(0)
-    for i in range(_list_edges(terms.first_edge, runs, scratch.edges)):
-        scratch.edges[leaving] = edge = scratch.edges[i]
-        leaving += u64(piece[terms.head[edge]] <= before)
-    edge_columns = u64(terms.edge.shape[1])
-    for column in range(edge_columns):
-        total = 0
-        for i in range(leaving):
-            total += terms.edge[scratch.edges[i], column]
-        sums[columns - edge_columns + column] += 2 * total
-
-
-@kernel
-def _list_edges(first_edge: Array, runs: Array, edges: Array) -> int:
-    """Those whose tail is in the runs; return how many."""
-    count = u64(0)
-    for run in range(u64(0), u64(len(runs)), u64(2)):
-        first, stop = first_edge[u32(runs[run])], first_edge[u32(runs[run + u64(1)])]
-        count = list_range(first, stop, edges, count)
-    return count
+    edge_sums = sums[columns - u64(terms.edge.shape[1]) :]
+    for i in range(leaving):
+        values = terms.edge[terms.edge_at[scratch.leaving[i]]]
+        for column in range(u64(len(values))):
+            edge_sums[column] += 2 * values[column]
+    if terms.has_counties:
+        sums[columns] = _fragments(pieces, scratch.joins[:joins], scratch.parent)
 
 
 @kernel
-def _county_fragments(counties: Counties, runs: Array, units: int, scratch: Scratch) -> int:
-    """Count the connected parts of the district's overlaps with counties. Numbers each unit's piece.
+def _whole_marks(units: int) -> int:
+    return (units | u64(MARKS - 1)) + u64(1)
+
+
+@kernel
+def _mark_pieces(strand: Array, start: int, stop: int, piece: Array, pieces: int) -> int:
+    """Number a run's pieces on from `pieces`, and return the last number.
 
     A piece is the part of a strand in one run. It is connected, so fragments are unions of pieces.
+    The next few units get 0, which is why runs must ascend.
     """
-    before, pieces, previous = scratch.pieces[0], u64(0), u64(0)
-    for i in range(units):
-        unit = scratch.units[i]
-        mark = unit - i + counties.strand[unit]  # it grows with each new run or strand
-        pieces += u64(mark != previous)
-        scratch.piece[unit], previous = before + pieces, mark
-    scratch.pieces[0] += pieces
-    for each in range(pieces):
-        scratch.parent[each] = each
-    return _fragments(counties, runs, scratch, before + u64(1), pieces)
+    shift = u32(pieces + u64(1) - strand[start])
+    for i in range(_whole_marks(stop - start)):
+        piece[start + i] = u32(strand[start + i] + shift) * u32(i < stop - start)
+    return pieces + u64(1) + strand[u32(stop - u64(1))] - strand[start]
 
 
 @kernel
-def _fragments(counties: Counties, runs: Array, scratch: Scratch, base: int, pieces: int) -> int:
-    piece, parent, joins = scratch.piece, scratch.parent, scratch.joins
-    count = u64(0)
-    for i in range(_list_edges(counties.first_edge, runs, scratch.edges)):
-        edge = scratch.edges[i]
-        a, b = piece[counties.tail[edge]], piece[counties.head[edge]]
-        joins[count] = (a - base) << u64(32) | (b - base)
-        count += u64(b > a)
+def _sort_edges(terms: Terms, edges: int, leaving: int, scratch: Scratch) -> tuple[int, int]:
+    """List the edges that leave the district, and those that join two of its pieces in a county.
+
+    Return how many of each there now are. A join is its earlier piece and its later, in one number.
+    """
+    joins = u64(0)
+    for i in range(edges):
+        scratch.leaving[leaving] = edge = scratch.edges[i]
+        a, b = u64(scratch.piece[terms.county_tail[edge]]), u64(scratch.piece[terms.head[edge]])
+        leaving += u64(b == 0)
+        scratch.joins[joins] = a << u64(32) | b
+        joins += u64(b > a)
+    return leaving, joins
+
+
+@kernel
+def _fragments(pieces: int, joins: Array, parent: Array) -> int:
+    """Count the connected parts that some joins make of the pieces from 1 to `pieces`."""
+    for each in range(pieces + u64(1)):
+        parent[each] = each
     # Hanging each piece on any earlier neighbour joins nearly all, with no branch to mispredict.
-    for i in range(count):
-        parent[u32(joins[i])] = joins[i] >> u64(32)
+    for join in joins:
+        parent[u32(join)] = join >> u64(32)
     fragments = 0
-    for each in range(pieces):
+    for each in range(u64(1), pieces + u64(1)):
         parent[each] = parent[parent[each]]
         fragments += parent[each] == each
-    for i in range(count):
-        a, b = parent[parent[joins[i] >> u64(32)]], parent[parent[u32(joins[i])]]
+    for join in joins:
+        a, b = parent[parent[join >> u64(32)]], parent[parent[u32(join)]]
         if a != b:
             while parent[a] != a:
                 a = parent[a]
