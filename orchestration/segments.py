@@ -26,6 +26,7 @@ from manymaps.store.shards import (
     read_changes,
     write_arrays,
     write_assignments,
+    write_format_1_assignments,
     write_scores,
 )
 
@@ -135,7 +136,11 @@ def redraw(spec: ChainSpec, to: Destination, segment: Segment, shard: Shard) -> 
     """Put a lost shard back, but only as the very bytes that were committed."""
     with tempfile.TemporaryDirectory() as path:
         scratch = folder_at(path)
-        again = _write_plans(scratch, shard.chain, replay(spec, to.folder, segment))
+        drawn = replay(spec, to.folder, segment)
+        again = _write_plans(scratch, shard.chain, drawn)
+        if again.sha256 != shard.sha256 and drawn.changes:  # an ensemble can have both formats
+            data = write_format_1_assignments(scratch / "assignments", again.file, drawn.changes)
+            again.sha256 = sha256(data).hexdigest()
         if (again.sha256, again.saved) != (shard.sha256, shard.saved):
             raise StoreError(
                 f"{to.folder}/assignments/{shard.file} cannot be drawn again byte for byte. Use the"

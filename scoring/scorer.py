@@ -23,6 +23,7 @@ from manymaps.scoring.expressions.tree import Input, Level, inputs_of
 from manymaps.scoring.measures import units_table
 from manymaps.scoring.measuring import Measurer, Measures
 from manymaps.store.records import Derivation
+from manymaps.store.shards import row_keys
 
 # A shard with more rows of changes than this for each plan, as a thinned chain's has, also holds
 # its plans' scores. They then add little to its size, and would be slow to derive.
@@ -77,7 +78,10 @@ class Scorer:
             for election, columns in self._outcomes(sums).items():
                 by_plan |= {outcome_column(name, election): columns[name] for name in columns}
         steps = {"first_step": changes.first_step[sums.rows.stop - 1]}
-        return {"districts": pa.table(_keys(changes) | by_row), "plans": pa.table(steps | by_plan)}
+        return {
+            "districts": pa.table(row_keys(changes) | by_row),
+            "plans": pa.table(steps | by_plan),
+        }
 
     def score(
         self, changes: Changes, last_step: int, hulls: bool = False, base: Array | None = None
@@ -94,7 +98,7 @@ class Scorer:
         of_plan = [*defined("plans"), *self.own.plan_names]
         tables = {
             "districts": pa.table(
-                _keys(changes) | derived.districts(sums, self.derivation, of_district)
+                row_keys(changes) | derived.districts(sums, self.derivation, of_district)
             ),
             "plans": pa.table(steps | derived.plans(sums, self.derivation, of_plan)),
         }
@@ -159,10 +163,6 @@ class Scorer:
     def _outcomes(self, sums: Sums) -> dict[str, Columns]:
         found = derived.outcomes(sums, self.derivation, defined("outcomes"), list(self.elections))
         return dict(zip(self.elections, found, strict=True))
-
-
-def _keys(changes: Changes) -> Columns:
-    return {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
 
 
 def _is_kept_by_district(source: Input) -> bool:

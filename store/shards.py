@@ -17,40 +17,68 @@ if TYPE_CHECKING:
 
 
 def write_assignments(folder: Folder, name: str, changes: "Changes") -> pa.Buffer:
-    """Write a segment's plans, with a row for each district as it is drawn. Return the bytes.
+    """Write a segment's plans, with a row for each district as it is drawn. Return the bytes."""
+    from manymaps.store.packing import packed_lengths
 
-    A district is stored as lengths, which alternately skip and take units. They are small numbers,
-    so split into byte planes they compress to about a byte each.
-    """
-    lengths = np.empty_like(changes.runs)
-    np.subtract(changes.runs[1:], changes.runs[:-1], out=lengths[1:])
+    table = pa.table(row_keys(changes) | {"lengths": packed_lengths(changes)})
+    return folder.write_table(
+        name,
+        _with_exact_nullability(table),
+        use_dictionary=["district"],
+        column_encoding={"first_step": "DELTA_BINARY_PACKED", "lengths": "DELTA_LENGTH_BYTE_ARRAY"},
+        write_statistics=["first_step"],
+        store_schema=False,
+    )
+
+
+def write_format_1_assignments(folder: Folder, name: str, changes: "Changes") -> pa.Buffer:
+    """Write a segment's plans as format 1 did, with lengths as lists, to put back a lost shard."""
+    lengths = np.diff(changes.runs, prepend=changes.runs[:1])
     lengths[changes.offset[:-1]] = changes.runs[changes.offset[:-1]]
     kind = pa.list_(pa.field("element", pa.int32(), nullable=False))
-    table = pa.table(
-        {
-            "first_step": changes.first_step,
-            "district": changes.district.astype(np.int32) + 1,
-            "lengths": pa.ListArray.from_arrays(changes.offset, lengths, kind),
-        }
-    )
+    lists = pa.ListArray.from_arrays(changes.offset, lengths, kind)
     encodings = {"first_step": "DELTA_BINARY_PACKED", "lengths.list.element": "BYTE_STREAM_SPLIT"}
     return folder.write_table(
         name,
-        table,
+        pa.table(row_keys(changes) | {"lengths": lists}),
         use_dictionary=["district"],
         column_encoding=encodings,
         write_statistics=["first_step"],
     )
 
 
-def run_bounds(lengths: pa.ListArray) -> tuple[NDArray[Any], NDArray[Any]]:
+def row_keys(changes: "Changes") -> dict[str, NDArray[Any]]:
+    """Return the first two columns of a table that has a row for each change."""
+    return {"first_step": changes.first_step, "district": changes.district.astype(np.int32) + 1}
+
+
+def run_bounds(lengths: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
     """Turn stored lengths into the offsets of each row's runs, and the runs' starts and stops."""
-    offset = lengths.offsets.to_numpy()
-    offset = offset - offset[0]
-    runs = lengths.flatten().to_numpy(zero_copy_only=False, writable=True)
+    if pa.types.is_list(lengths.type):  # format 1
+        offset = lengths.offsets.to_numpy()
+        offset = offset - offset[0]
+        runs = lengths.flatten().to_numpy(zero_copy_only=False, writable=True)
+    else:
+        offset, runs = _unpacked(lengths)
     # Taking each row's total from the next row's first length makes one running sum serve all.
     runs[offset[1:-1]] -= np.add.reduceat(runs, offset[:-1], dtype=np.int32)[:-1]
     return offset, np.cumsum(runs, out=runs)
+
+
+def _unpacked(lengths: pa.BinaryArray) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Read what `packed_lengths` made, as the offset of each row's lengths, and the lengths."""
+    _, stops, packed = lengths.buffers()
+    offset = np.frombuffer(stops, np.int32)[lengths.offset :][: len(lengths) + 1]
+    data = np.frombuffer(packed, np.uint8)[offset[0] : offset[-1]]
+    is_last = data < 128
+    is_last[-1:] = True  # so that even a damaged row has an end
+    values = data[is_last].astype(np.int32)
+    higher = np.flatnonzero(~is_last)  # the few digits that are not a length's last
+    owner = higher - np.arange(len(higher))
+    shift = 7 * (np.searchsorted(owner, owner, "right") - np.arange(len(higher)))
+    np.add.at(values, owner, ((data[higher] - 128) << shift).astype(np.int32))
+    offset = offset - offset[0]
+    return offset - np.searchsorted(higher, offset).astype(np.int32), values
 
 
 def read_changes(folder: Folder, name: str) -> "Changes":
@@ -113,16 +141,22 @@ def write_scores(folder: Folder, name: str, table: pa.Table) -> None:
         for name in table.column_names
         if name not in repeating
     }
-    fields = [field.with_nullable(table[field.name].null_count > 0) for field in table.schema]
     folder.write_table(
         name,
-        pa.table(table.columns, schema=pa.schema(fields)),
+        _with_exact_nullability(table),
         compression={name: "zstd" if name in fractions else "none" for name in table.column_names},
         use_dictionary=repeating,
         column_encoding=encodings,
         write_statistics=["first_step"],
         store_schema=False,
     )
+
+
+def _with_exact_nullability(table: pa.Table) -> pa.Table:
+    """Mark the columns that have no NULL, as Parquet writes and reads those faster."""
+    pairs = zip(table.schema, table.columns, strict=True)
+    schema = pa.schema(field.with_nullable(column.null_count > 0) for field, column in pairs)
+    return pa.table(table.columns, schema=schema)
 
 
 def column_types(table: pa.Table) -> dict[str, str]:

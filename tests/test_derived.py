@@ -8,9 +8,12 @@ from helpers import run
 
 import manymaps
 from manymaps import StoreError
+from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.totals import add_term, total_value
 from manymaps.scoring import derived
 from manymaps.scoring.plan_rows import PlanRows
+from manymaps.store.backends.locate import folder_at
+from manymaps.store.shards import read_changes, run_bounds, write_assignments
 
 VIEWS = ("plans", "districts", "outcomes")
 
@@ -37,6 +40,17 @@ def test_a_plan_of_north_carolina_takes_at_most_130_bytes(data, study, tmp_path)
     }
     study["ensembles"]["e"] |= {"districts": 13, "steps": 50_000}
     assert bytes_a_plan(run(study, tmp_path, tracking=False)) <= 130
+
+
+def test_lengths_of_every_size_come_back(tmp_path):
+    lengths = [[0, 1], [127, 128, 1, 2**14 - 1], [2**14, 2**21 - 1, 2**21, 2**28], [2**28 - 1, 300]]
+    offset, runs = np.cumsum([0, *map(len, lengths)]), np.concatenate([*map(np.cumsum, lengths)])
+    changes = Changes(np.ones(4, int), np.arange(4), offset, runs)
+    write_assignments(folder_at(tmp_path), "shard", changes)
+    assert all(map(np.array_equal, read_changes(folder_at(tmp_path), "shard"), changes))
+    stored = pq.read_table(tmp_path / "shard")["lengths"].chunk(0)
+    assert stored[1].as_py().hex(" ") == "7f 81 00 01 ff 7f"
+    assert run_bounds(stored[2:])[1].tolist() == runs[offset[2] :].tolist()
 
 
 def test_totals_and_extremes_are_those_of_whole_plans():

@@ -3,6 +3,8 @@
 import shutil
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, fingerprint, run
 from servers import fingerprints
@@ -74,3 +76,14 @@ def test_what_cannot_be_made_again_is_named_and_nothing_is_lost(study, synthetic
     synthetic.assign(blue=1).to_parquet(tmp_path / "state.parquet")
     with pytest.raises(StoreError, match="input files are not those that it was made from"):
         run(study, out)
+
+
+def test_a_lost_shard_of_a_released_store_is_drawn_again_as_it_was_written(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/data/format-1.zip", tmp_path)
+    path = next(tmp_path.glob("out/ensembles/*/assignments/*/*"))
+    committed = path.read_bytes()
+    if pq.read_metadata(path).created_by.split()[-1] != pa.__version__:
+        pytest.skip("another version of pyarrow wrote it, and that is in its bytes")
+    path.unlink()
+    run(tmp_path / "study.toml", tmp_path / "out")
+    assert path.read_bytes() == committed
