@@ -76,13 +76,23 @@ class Coverage:
         self.polygons[units] = polygons
         self.segments = match_segments(self.polygons)
 
-    def _misaligned_units(self, gap_width: float) -> Array:
+    def _misaligned_units(self, gap_width: float, changed: Array | None = None) -> Array:
         """Return the units that overlap another, or miss it by under `gap_width`.
 
         Only a polygon with an unmatched segment can show that, so the rest need not be examined.
+        `changed` are the units that the last repair replaced, if those include all that were at fault.
         """
-        near = self._around(np.unique(self.segments.unit[self.segments.unshared]))
+        near = self._around(self._shore())
+        if changed is not None:
+            # The rest of the map had no fault. It is examined again only to list one in full.
+            beside = np.intersect1d(near, self._around(changed))
+            if not misaligned_among(self.segments, beside, gap_width).size:
+                return near[:0]
         return misaligned_among(self.segments, near, gap_width)
+
+    def _shore(self) -> Array:
+        """Return the units that have an unshared side."""
+        return np.flatnonzero(np.bincount(self.segments.unit[self.segments.unshared]))
 
     def _around(self, units: Array) -> Array:
         """Return `units`, and every unit whose bounding box touches one of theirs."""
@@ -102,7 +112,7 @@ class Coverage:
                 self.polygons[patch], snapping_distance=SNAP, merge_strategy="min_area"
             )
             self._replace(patch, cleaned, "has other polygons covering all of")
-            misaligned = self._misaligned_units(0)
+            misaligned = self._misaligned_units(0, changed=patch)
         if misaligned.size:
             raise InputError(
                 f"{self.source} has overlaps that cannot be repaired, at"
@@ -159,7 +169,7 @@ class Coverage:
         lines = shapely.linestrings(mouths)
         tree = shapely.STRtree(lines)
         free = np.ones(len(lines), bool)
-        shore = self.polygons[np.unique(self.segments.unit[self.segments.unshared])]
+        shore = self.polygons[self._shore()]
         free[tree.query(shore, "crosses")[1]] = False
         free[tree.query(shore, "covers")[1]] = False
         one, other = tree.query(lines, "crosses")
