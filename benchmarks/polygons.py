@@ -6,12 +6,12 @@ python benchmarks/polygons.py --units 250000
 """
 
 import argparse
-import contextlib
 import resource
 import warnings
 import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import geopandas
@@ -42,8 +42,11 @@ def ours(path: Path, settings: dict[str, str]) -> int:
     return len(read_state(StateSettings(file=str(path), **settings), Path()).graph.unit)
 
 
-def theirs(path: Path, crs: str | None, reproject: bool) -> None:
-    """Read a file, mend its invalid polygons, which GerryChain refuses, and make a graph."""
+def theirs(path: Path, crs: str | None) -> None:
+    """Read a file, mend its invalid polygons, which GerryChain refuses, and make a graph.
+
+    This is GerryChain's quickest way. It measures in the file's own units, even in degrees.
+    """
     from gerrychain import Graph
 
     if path.suffix == ".zip":
@@ -58,8 +61,8 @@ def theirs(path: Path, crs: str | None, reproject: bool) -> None:
     if (invalid := ~frame.is_valid).any():
         mended = frame.geometry[invalid].make_valid(method="structure", keep_collapsed=False)
         frame.loc[invalid, frame.geometry.name] = mended
-    with warnings.catch_warnings(record=True), contextlib.redirect_stdout(None):
-        Graph.from_geodataframe(frame, ignore_errors=True, reproject=reproject)
+    with warnings.catch_warnings(record=True):
+        Graph.from_geodataframe(frame, ignore_errors=True)
 
 
 def least_seconds(*works: Callable[[], object]) -> list[float]:
@@ -69,18 +72,11 @@ def least_seconds(*works: Callable[[], object]) -> list[float]:
 
 
 def compare(maps: dict[Path, dict[str, str]]) -> None:
-    header = "file", "units", "manymaps", "GerryChain", "GerryChain, not projecting"
+    header = "file", "units", "manymaps", "GerryChain"
     row = table("Polygons to a graph: CPU seconds, with reading", *header)
-
-    def time(path: Path, settings: dict[str, str]) -> list[float]:
-        return least_seconds(
-            lambda: ours(path, settings),
-            lambda: theirs(path, settings.get("crs"), reproject=True),
-            lambda: theirs(path, settings.get("crs"), reproject=False),
-        )
-
     for path, settings in maps.items():
-        row(path.name, ours(path, settings), *time(path, settings))
+        works = partial(ours, path, settings), partial(theirs, path, settings.get("crs"))
+        row(path.name, ours(path, settings), *least_seconds(*works))
 
 
 def write_synthetic(units: int, path: Path) -> None:

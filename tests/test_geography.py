@@ -144,7 +144,8 @@ def test_jittered_maps_are_repaired_alike_in_any_order_and_system(seed):
 
 def detailed_map(rng):
     """Wavy borders of many sides, with some units missing, moved, dented or turned the other way."""
-    cells = shapely.segmentize(shapely.box(*np.c_[CORNERS, CORNERS + 256].T), 1)
+    corners = 256 * np.argwhere(np.ones((4, 4)))
+    cells = shapely.segmentize(shapely.box(*np.c_[corners, corners + 256].T), 1)
     cells = shapely.transform(cells, lambda points: points + 9 * np.sin(points[:, ::-1] / 11))
     cells = cells[rng.random(len(cells)) < 0.8]
     for unit in rng.choice(len(cells), 3, replace=False):
@@ -153,9 +154,6 @@ def detailed_map(rng):
         cells[unit] = Polygon(ring[:: rng.choice([1, -1])])
     islets = shapely.buffer(shapely.points(rng.uniform(-50, 1100, (4, 2))), 10, quad_segs=80)
     return np.r_[cells, islets]
-
-
-CORNERS = 256 * np.argwhere(np.ones((4, 4)))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -175,6 +173,18 @@ def test_skipping_far_sides_finds_the_same_faults(seed):
     near = sides_near_others(segments, 3)
     assert set(sides[a[unit[a] != unit[b]]]) <= set(near)
     assert len(near) < len(sides) / 2
+
+
+@pytest.mark.parametrize("turns", [1.3, 2.4])
+def test_a_short_cut_does_not_turn_a_ring_around(turns):
+    angle = np.linspace(0, 2 * np.pi * turns, 200)
+    middle = shapely.linestrings((5 + angle) * np.cos(angle), (5 + angle) * np.sin(angle))
+    spiral = shapely.buffer(middle, 0.1, cap_style="flat", join_style="mitre")
+    corners = [
+        point for point in spiral.exterior.coords[1:] if np.hypot(point[0] - 5, point[1]) < 0.11
+    ]
+    shapes = np.array([spiral, Polygon([(5, -0.2), *corners])])
+    assert not misaligned_among(match_segments(shapes), np.arange(2), 0).size
 
 
 def test_only_a_side_of_exactly_two_units_is_shared():
