@@ -45,7 +45,7 @@ class UnitTable:
 
     def find(self, name: str) -> list[int]:
         """List the positions of the columns called `name`, as `named` matches names."""
-        return named(name, self.frame.columns)
+        return named(name, self.frame.columns.tolist())  # an Index is slow to loop over
 
     def column(self, name: str) -> pd.Series:
         """Return the column called `name`, refusing one that is missing or ambiguous."""

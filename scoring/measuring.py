@@ -12,7 +12,7 @@ import pyarrow as pa
 from manymaps.jit import Array
 from manymaps.sampler.core.changes import Changes
 from manymaps.sampler.core.contraction import in_units
-from manymaps.sampler.core.sums import row_sums
+from manymaps.sampler.core.sums import Terms, row_sums
 from manymaps.scoring.engine import nullable
 from manymaps.scoring.expressions.inputs import (
     DISTRICTS,
@@ -26,6 +26,8 @@ from manymaps.scoring.expressions.tree import Input
 from manymaps.scoring.kernels.hulls import Hulls, row_hulls, unit_hulls
 from manymaps.scoring.kernels.over_districts import plan_overlaps
 from manymaps.scoring.plan_rows import PlanRows
+
+BLOCK_SUMS = 200_000  # that are turned into columns at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Measures:
         self._measurer, self._changes, self._base = measurer, changes, base
         self.plans = PlanRows.of(changes.first_step, changes.district)
         shapes, row = (changes, slice(None)) if base is None else in_units(changes, base)
-        self._sums = np.ascontiguousarray(row_sums(measurer.summing.terms, shapes).T[:, row])
+        self._sums = _sums_by_column(measurer.summing.terms, shapes)[:, row]
         self._hulls = (
             row_hulls(measurer.hulls, shapes)[:, row] if hulls and measurer.hulls else None
         )
@@ -100,3 +102,15 @@ class Measures:
     def _overlaps(self) -> Array:
         regions = self._measurer.overlapping.regions(self._base)
         return plan_overlaps(regions, self._changes, self.plans.stop)
+
+
+def _sums_by_column(terms: Terms, changes: Changes) -> Array:
+    """The sums of each row's district, as [column, row]."""
+    first_step, district, offset, runs = changes
+    sums = np.empty((terms.prefix.shape[1] + 1, len(district)), np.int64)
+    size = 1 + BLOCK_SUMS // len(sums)
+    for start in range(0, len(district), size):
+        rows = slice(start, start + size)
+        block = Changes(first_step[rows], district[rows], offset[start : rows.stop + 1], runs)
+        sums[:, rows] = row_sums(terms, block).T
+    return sums
