@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from manymaps.errors import InputError, RunError, cause
 from manymaps.orchestration.commits import Commits
 from manymaps.orchestration.executors.lazy_pool import LazyPool
-from manymaps.orchestration.executors.pool import InProcess
 from manymaps.orchestration.executors.scheduler import drive
 from manymaps.orchestration.options import check_counts, check_tracking, runnable_study
 from manymaps.orchestration.progress import progress_display
@@ -187,7 +186,7 @@ def _run_ensembles(
     try:
         for each in ensembles:
             each.begin()
-        pool = lazy_pool.pool() if any(each.has_work() for each in ensembles) else InProcess()
+        pool = lazy_pool.pool_for(sum(each.seconds_of_work() for each in ensembles))
         if tracker:
             tracker.start()  # not before Ray: two threads that import at once can deadlock
         with progress_display(ensembles, progress) as show:

@@ -1,6 +1,7 @@
 """Runs one ensemble: hands its segments to workers, and commits their shards to its ledger."""
 
 import logging
+import math
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
@@ -28,6 +29,8 @@ from manymaps.store.records import (
 )
 
 log = logging.getLogger(__name__)
+# Roughly what it costs to score stored plans again, by the size of their assignments.
+SECONDS_TO_ASSESS, BYTES_A_SECOND, BYTES_A_SECOND_WITH_HULLS = 1, 10e6, 1e6
 
 
 class EnsembleRun:
@@ -79,6 +82,21 @@ class EnsembleRun:
         return bool(
             self._lost or self._unscored or any(self.steps_left()) or self._needs_assessment()
         )
+
+    def seconds_of_work(self) -> float:
+        """Estimate the CPU time that the ensemble still needs; infinite if it may draw plans."""
+        if not self.has_work():
+            return 0
+        if self._lost or self._may_sample():
+            return math.inf
+        read = sum(shard.bytes for shard in self.ledger.shards())
+        return SECONDS_TO_ASSESS + read / (
+            BYTES_A_SECOND_WITH_HULLS if self.job.hulls else BYTES_A_SECOND
+        )
+
+    def _may_sample(self) -> bool:
+        settings = self.job.ensemble.settings
+        return any(self.steps_left()) or (settings.max_steps or 0) > settings.steps
 
     def _stamp(self) -> str:
         """Return a digest of all that an assessment depends on."""

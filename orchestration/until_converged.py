@@ -66,6 +66,9 @@ class UntilConverged(EnsembleRun):
         end = window.burn_in + window.length + later
         return self._taken, sum(end - self._burned(chain) for chain in range(chains))
 
+    def _may_sample(self) -> bool:
+        return self._window is not None
+
     def _draw(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
         """Draw and measure rounds until the schedule has no more, and then assess the plans."""
         while (window := self._window) is not None:  # each is longer, up to the limit on steps

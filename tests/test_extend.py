@@ -42,13 +42,14 @@ def test_more_chains_ensembles_and_states(study, tmp_path):
     assert files(tmp_path / "a", "ensembles/**/*") == everything
 
 
-def test_new_elections_tallies_scores_and_plans_need_no_sampling(study, tmp_path):
+def test_new_elections_tallies_scores_and_plans_need_no_sampling(study, tmp_path, monkeypatch):
     bare = copy.deepcopy(study)
     bare["states"]["S"] |= {"tallies": [], "elections": {}, "plans": {}}
     run(bare, tmp_path / "a")
     first = files(tmp_path / "a")
     study["ensembles"]["e"]["scores"] = ["reock"]
-    grown, whole = run(study, tmp_path / "a"), run(study, tmp_path / "b")
+    monkeypatch.delattr("manymaps.orchestration.executors.lazy_pool.ray_pool")  # nor Ray
+    grown, whole = run(study, tmp_path / "a", in_process=False), run(study, tmp_path / "b")
     assert fingerprints(grown) == fingerprints(whole)
     assert fingerprint(grown, "named_outcomes") == fingerprint(whole, "named_outcomes")
     assert files(tmp_path / "a") == first

@@ -7,6 +7,8 @@ from manymaps.orchestration.executors.ray_pool import ray_pool
 from manymaps.orchestration.executors.ray_session import caller_has_ray
 from manymaps.store.backends.folder import Folder
 
+SECONDS_WORTH_RAY = 6  # a private Ray and its workers take about as long to start
+
 
 class LazyPool(ExitStack):
     """Holds a run's pool of workers. `private` says whether that is on a Ray of the run's own."""
@@ -27,3 +29,8 @@ class LazyPool(ExitStack):
                 self.enter_context(pool.checking_nodes(self._out))
             self._pool = pool
         return self._pool
+
+    def pool_for(self, seconds: float) -> Pool:
+        """Return the pool, or this process if so much CPU time is not worth starting Ray for."""
+        is_brief = self._pool is None and self.private and seconds < SECONDS_WORTH_RAY
+        return InProcess() if is_brief or not seconds else self.pool()
