@@ -25,14 +25,16 @@ class Tree(NamedTuple):
     links: Array  # by node; after `peel`, the low 32 bits are its parent
     below: Array  # by node: the population of its subtree
     cuts: Array  # nodes whose edge to their parent is balanced
+    parents: Array  # scratch for `peel`
     # Scratch for Borůvka's rounds, by edge and then by component.
     key: Array
     tail: Array
     head: Array
     best: Array
     hook: Array
-    number: Array  # of a root, among the roots
-    label: Array
+    label: Array  # its number in the next round
+    group: Array  # by node: its component after the first round
+    component: Array  # by group
 
 
 def empty_tree(graph: Graph) -> Tree:
@@ -44,13 +46,15 @@ def empty_tree(graph: Graph) -> Tree:
         links=np.empty(units, np.uint64),
         below=np.empty(units, np.int64),
         cuts=np.empty(units, np.uint32),
-        key=np.empty(edges, np.uint64),
+        parents=np.empty(units, np.uint64),
+        key=np.empty(edges, np.float64),
         tail=np.empty(edges, np.uint32),
         head=np.empty(edges, np.uint32),
-        best=np.empty(units, np.uint64),
+        best=np.empty(units, np.float64),
         hook=np.empty(units, np.uint32),
-        number=np.empty(units, np.uint32),
         label=np.empty(units, np.uint32),
+        group=np.empty(units, np.uint32),
+        component=np.empty(units, np.uint32),
     )
 
 
@@ -71,7 +75,7 @@ def peel(merged: MergedPair, tree: Tree) -> None:
         order[leaves] = v
         leaves += u64(links[v] < u64(2 * ONE_LINK))
     # Queueing a parent holds up the next leaf, so while there are many, queue theirs afterwards.
-    removed, parents = u64(0), tree.best
+    removed, parents = u64(0), tree.parents
     while leaves - removed > u64(WAVE):
         wave = leaves
         for i in range(removed, wave):
