@@ -31,6 +31,10 @@ class Graph(NamedTuple):
         # Edges of λ = 0 must lose to all others, and be in random order among themselves.
         return self._replace(weight=frozen(np.where(weights > 0, scaled, 1e-250), np.float64))
 
+    def without_weights(self) -> "Graph":
+        """The graph with an empty array of λ, which says that all are 1 and need not be copied."""
+        return self._replace(weight=frozen([], np.float64))
+
     def broken_districts(self, assignment: Array) -> Array:
         """The districts of a plan that are not contiguous."""
         inside = np.column_stack([self.tail, self.head])[

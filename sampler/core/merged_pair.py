@@ -45,7 +45,7 @@ def empty_merged_pair(graph: Graph) -> MergedPair:
         was=np.empty(units, np.uint8),
         tail=np.empty(edges, np.uint32),
         head=np.empty(edges, np.uint32),
-        weight=np.empty(edges, np.float64),
+        weight=np.ones(edges),
         node=np.full(units, END, np.uint32),
         runs=np.empty(2 * units + 2, np.uint32),
     )
@@ -53,7 +53,10 @@ def empty_merged_pair(graph: Graph) -> MergedPair:
 
 @kernel
 def merge(graph: Graph, plan: Partition, a: int, b: int, merged: MergedPair) -> None:
-    """Fill `merged` with districts a and b, at a cost that does not depend on the state's size."""
+    """Fill `merged` with districts a and b, at a cost that does not depend on the state's size.
+
+    If the graph is `without_weights`, those of `merged` stay 1.
+    """
     runs, node = merged.runs, merged.node
     bounds = merge_units(plan, a, b, merged)
     nodes, total = u64(merged.size[NODES]), 0
@@ -71,8 +74,9 @@ def merge(graph: Graph, plan: Partition, a: int, b: int, merged: MergedPair) -> 
             head = node[graph.head[edge]]
             merged.tail[edges] = graph.tail[edge] - shift
             merged.head[edges] = head
-            merged.weight[edges] = graph.weight[edge]
-            edges += u64(head != END)
+            if len(graph.weight):
+                merged.weight[edges] = graph.weight[edge]
+            edges += u64(head < nodes)
     for v in range(nodes):
         node[merged.unit[v]] = END
     merged.size[EDGES], merged.size[POPULATION] = edges, total
@@ -109,16 +113,16 @@ def split(merged: MergedPair, plan: Partition, a: int, b: int) -> bool:
     """Make side 0 district a and side 1 district b; return whether any unit moved."""
     unit, side, starts = merged.unit, merged.side, merged.runs
     nodes = u64(merged.size[NODES])
-    runs, moved = u64(0), False
-    follows, previous = u64(END), u64(0)
+    runs, moved, previous = u64(0), u64(0), u64(END) << u64(1)
     for v in range(nodes):
-        district = u64(b) if side[v] else u64(a)
-        merged.was[v] = plan.district[unit[v]] == b
-        moved |= plan.district[unit[v]] != district
-        plan.district[unit[v]] = district
+        own, is_b = u64(unit[v]), u64(side[v] != 0)
+        old, new = plan.district[own], u64(b) if is_b else u64(a)
+        merged.was[v], plan.district[own] = old == b, new
+        moved |= old ^ new
+        run = (own - v) << u64(1) | is_b  # the same for all the nodes of a run, and only for them
         starts[runs] = v
-        runs += u64((unit[v] != follows) | (district != previous))
-        follows, previous = unit[v] + u64(1), district
+        runs += u64(run != previous)
+        previous = run
     if not moved:
         return False
     plan.first_run[a] = plan.first_run[b] = END

@@ -7,7 +7,7 @@ from manymaps.sampler.methods.cycle_walk.method import CycleWalk
 from manymaps.sampler.methods.exact import Exact
 from manymaps.sampler.methods.merge_split import MergeSplit
 from manymaps.sampler.methods.recom import ReCom
-from manymaps.sampler.methods.reversible.method import Reversible
+from manymaps.sampler.methods.reversible import Reversible
 from manymaps.sampler.methods.swap import Swap
 
 METHODS: dict[str, type[Method[Any]]] = {}

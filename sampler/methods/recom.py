@@ -11,11 +11,7 @@ from manymaps.jit import i64, kernel, u64
 from manymaps.sampler.core.budget import Budget, tick
 from manymaps.sampler.core.changes import ChangeLog
 from manymaps.sampler.core.graph import Bounds, Graph
-from manymaps.sampler.core.merged_pair import (
-    NODES,
-    keep_first_number,
-    merge,
-)
+from manymaps.sampler.core.merged_pair import NODES, MergedPair, keep_first_number
 from manymaps.sampler.core.pairs import (
     cut_edge_pair,
     district_pair,
@@ -38,13 +34,15 @@ from manymaps.sampler.problem import Problem
 from manymaps.sampler.settings import CHAIN_KEYS, EnsembleSettings
 from manymaps.sampler.trees.cuts import CutRule, choose_cut, surcharged
 from manymaps.sampler.trees.kruskal import draw_tree
-from manymaps.sampler.trees.tree import balanced_cuts, mark_sides
-from manymaps.sampler.trees.wilson import lay_out, refuse_wide_weights, walk_tree
+from manymaps.sampler.trees.pair_cache import forget_pairs, note_redrawn, take_pair
+from manymaps.sampler.trees.tree import Tree, balanced_cuts, mark_sides
+from manymaps.sampler.trees.wilson import Walk, refuse_wide_weights, walk_tree
 from manymaps.sampler.trees.workspace import Workspace, empty_workspace
 
 # A step gives up once it has tried both this many pairs and this many trees.
 PAIRS_PER_STEP = 100
 TREES_PER_STEP = 200_000
+CACHE_ROOM = 4  # pairs soon change, and more room would crowd the processor's cache
 PRESETS: dict[str, dict[str, Any]] = {
     "gerrychain-1.0": {"pairs": "district-pair", "cut": "weakest", "trees_per_pair": 100_000},
     "frcw": {"trees_per_pair": 1},
@@ -141,6 +139,8 @@ class ReCom(Method[ReComSettings]):
             self._graph, cut = surcharged(
                 problem.graph, problem.regions, settings.surcharge, cut.weakest
             )
+        if (self._graph.weight == 1).all():
+            self._graph = self._graph.without_weights()
         if settings.tree == "uniform":
             refuse_wide_weights(settings.weights, problem.weights)
         self._options = Options(
@@ -154,8 +154,8 @@ class ReCom(Method[ReComSettings]):
 
     def advance(self, state: ChainState, key: Any, budget: Budget) -> None:
         (plan, ruled, log, _), options = state, self._options
-        contacts = self.problem.districts if options.by_district_pair else 0
-        work = empty_workspace(self._graph, contacts)
+        districts = self.problem.districts
+        work = empty_workspace(self._graph, districts, CACHE_ROOM, options.by_district_pair)
         if _run(self._graph, options, plan, work, ruled, key, budget, log):
             return
         tries = f"a step made {TREES_PER_STEP:,} tries, and none had a balanced cut"
@@ -192,19 +192,26 @@ def _run(
             else:
                 a, b = cut_edge_pair(graph, plan, draw(key, 0))
             if not is_frozen(ruled, a, b):
-                merge(graph, plan, a, b, work.merged)
-                if not _bisect(graph, work, options, ruled, draw(key, 1), budget):
+                merged, walk = take_pair(
+                    graph, plan, a, b, work.pairs, options.wilson, options.weighted
+                )
+                if not _bisect(
+                    graph, merged, walk, work.tree, options, ruled, draw(key, 1), budget
+                ):
                     continue
-                a, b = keep_first_number(work.merged, plan, a, b)
-                outcome = propose(ruled, work.merged, plan, a, b, draw(key, 2))
+                a, b = keep_first_number(merged, plan, a, b)
+                outcome = propose(ruled, merged, plan, a, b, draw(key, 2))
+                if outcome == MOVED:
+                    note_redrawn(work.pairs, a, b)
+                    if options.by_district_pair:
+                        update_contacts(graph, plan, merged, a, b, work.contacts)
             if outcome != REJECTED or not ruled.rules.retry:
                 break
         else:
             return False
-        if outcome == MOVED and options.by_district_pair:
-            update_contacts(graph, plan, work.merged, a, b, work.contacts)
         if review(ruled, plan, budget.step):
             find_contacts(graph, plan, work.contacts)
+            forget_pairs(work.pairs)
         budget.effort -= 1
         if not tick(budget, plan, log, outcome == MOVED):
             return True
@@ -212,16 +219,20 @@ def _run(
 
 @kernel
 def _bisect(
-    graph: Graph, work: Workspace, options: Options, ruled: RuleState, stream: int, budget: Budget
+    graph: Graph,
+    merged: MergedPair,
+    walk: Walk,
+    tree: Tree,
+    options: Options,
+    ruled: RuleState,
+    stream: int,
+    budget: Budget,
 ) -> bool:
     """Draw trees until one has a balanced cut, and mark the sides of the chosen one."""
-    merged, tree = work.merged, work.tree
-    if options.wilson:
-        lay_out(merged, work.walk, options.weighted)
     for attempt in range(options.trees_per_pair):
         key = draw(stream, 2 * attempt)
         if options.wilson:
-            budget.effort -= i64(walk_tree(merged, work.walk, key, options.weighted, tree)) // 8
+            budget.effort -= i64(walk_tree(merged, walk, key, options.weighted, tree)) // 8
         else:
             draw_tree(merged, key, tree, len(options.cut.preference) > 0)
         budget.trees += 1

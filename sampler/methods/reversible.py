@@ -26,16 +26,13 @@ from manymaps.sampler.core.rules import (
 )
 from manymaps.sampler.core.streams import below, draw, uniform
 from manymaps.sampler.method import ChainState, Method
-from manymaps.sampler.methods.reversible.pair_cache import (
-    PairCache,
-    drop_pairs,
-    empty_pair_cache,
-    take_pair,
-)
 from manymaps.sampler.settings import CHAIN_KEYS, EnsembleSettings
+from manymaps.sampler.trees.pair_cache import note_redrawn, take_pair
 from manymaps.sampler.trees.tree import Tree, balanced_cuts, mark_sides
 from manymaps.sampler.trees.wilson import walk_tree
 from manymaps.sampler.trees.workspace import Workspace, empty_workspace
+
+CACHE_ROOM = 8  # enough for all the pairs of a plan
 
 
 class ReversibleSettings(EnsembleSettings):
@@ -70,13 +67,13 @@ class Reversible(Method[ReversibleSettings]):
 
     def advance(self, state: ChainState, key: Any, budget: Budget) -> None:
         graph, bounds, limit = (
-            self.problem.graph,
+            self.problem.graph.without_weights(),
             self.problem.bounds,
             self.settings.max_balanced_cuts,
         )
-        work = empty_workspace(graph, self.problem.districts)
-        cache, (plan, ruled, log, _) = empty_pair_cache(work.merged, work.walk), state
-        if needed := _run(graph, bounds, limit, plan, work, cache, ruled, key, budget, log):
+        work = empty_workspace(graph, self.problem.districts, CACHE_ROOM, keeps_contacts=True)
+        plan, ruled, log, _ = state
+        if needed := _run(graph, bounds, limit, plan, work, ruled, key, budget, log):
             raise InputError(
                 f"an acceptance probability passed 1 with max_balanced_cuts = {limit}.",
                 f"It must be at least {needed}. Leave some room, and run it under a new name or OUT.",
@@ -90,7 +87,6 @@ def _run(
     limit: int,
     plan: Partition,
     work: Workspace,
-    cache: PairCache,
     ruled: RuleState,
     stream: int,
     budget: Budget,
@@ -105,7 +101,7 @@ def _run(
         if not work.contacts[a, b]:
             ruled.rejections[NOT_ADJACENT] += 1
         elif not is_frozen(ruled, a, b):
-            merged, walk = take_pair(graph, plan, a, b, cache, work.merged, work.walk)
+            merged, walk = take_pair(graph, plan, a, b, work.pairs, True, False)
             walk_tree(merged, walk, draw(draw(key, 1), 0), False, tree)
             budget.trees += 1
             budget.effort -= 2 * merged.size[NODES]
@@ -122,7 +118,7 @@ def _run(
                 ruled.rejections[SEAM if cuts else NO_CUT] += 1
             if moved:
                 update_contacts(graph, plan, merged, a, b, work.contacts)
-                drop_pairs(cache, a, b)
+                note_redrawn(work.pairs, a, b)
         budget.effort -= 1
         if not tick(budget, plan, log, moved):
             return 0

@@ -1,1 +1,0 @@
-"""Reversible ReCom, a variant of ReCom that draws from the spanning-tree distribution."""
