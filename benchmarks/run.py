@@ -1,6 +1,6 @@
 """Time manymaps, and its peers in the same run. Prints Markdown. Linux only; use an idle machine.
 
-python benchmarks/run.py [--frcw BINARY] [SECTION ...]
+python benchmarks/run.py [--frcw BINARY] [--share FRACTION] [SECTION ...]
 """
 
 import argparse
@@ -25,7 +25,7 @@ def polygons() -> None:
 
 def main() -> None:
     sections = {
-        "recom": lambda: sampling.recom(frcw),
+        "recom": lambda: sampling.recom(frcw, options.share),
         "methods": lambda: sampling.methods(frcw),
         "targets": targets.targets,
         "trees": kernels.trees,
@@ -41,7 +41,12 @@ def main() -> None:
     parser.add_argument("section", nargs="*", help=f"any of {', '.join(sections)}; all by default")
     parser.add_argument("--frcw", type=Path, help="its binary; without it, 100 times GerryChain")
     parser.add_argument("--frcw-writer", default="tsv", help="the cheapest that the binary has")
+    parser.add_argument(
+        "--share", type=float, default=1, help="of the steps of section recom; less is noisier"
+    )
     options = parser.parse_args()
+    if options.share < 0.1:
+        parser.error("--share must be at least 0.1")
     if unknown := set(options.section) - set(sections):
         parser.error(f"there is no section {unknown.pop()}")
     if not DATA.is_dir():

@@ -1,5 +1,6 @@
 """Whole runs, with every plan stored and scored, beside GerryChain and frcw."""
 
+import itertools
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,7 @@ STEPS = {
 # Start-up is the cost of a run just long enough to fill the subsample of its closing verdict.
 SHORT = 8000
 FRCW_WITHOUT_BINARY = 100  # times GerryChain
+THIN = 100
 
 
 def warm_up(study: dict[str, Any]) -> None:
@@ -34,9 +36,23 @@ def rate(study: dict[str, Any], steps: int) -> tuple[float, float]:
     return (steps - SHORT) / (cost.cpu - base), stored / steps
 
 
-def between(peer: Callable[[], float] | None, study: dict[str, Any], steps: int) -> tuple[Any, ...]:
-    """`rate`, and the mean of a peer's just before and after, since a machine's speed drifts."""
-    before, ours = peer and peer(), rate(study, steps)
+def both_rates(study: dict[str, Any], steps: int) -> tuple[float, float, float]:
+    """`rate`, and the steps taken per CPU second when one in THIN is stored."""
+    stored = rate(study, steps)
+    study = study | {"ensembles": {"e": study["ensembles"]["e"] | {"thin": THIN}}}
+    few, many = SHORT // THIN, steps // THIN
+    base, whole = (run_cost(with_steps(study, plans))[0].cpu for plans in (few, many))
+    return *stored, (many - few) * THIN / (whole - base)
+
+
+def between(
+    peer: Callable[[], float] | None,
+    study: dict[str, Any],
+    steps: int,
+    measure: Callable[..., tuple[float, ...]] = rate,
+) -> tuple[Any, ...]:
+    """Our rate, and the mean of a peer's just before and after, since a machine's speed drifts."""
+    before, ours = peer and peer(), measure(study, steps)
     return *ours, peer and (before + peer()) / 2
 
 
@@ -45,44 +61,40 @@ def from_plan(name: str, districts: int, percent: int, **settings: Any) -> dict[
     return study_of(bench_state(name, f"k{districts}_t{percent}"), districts=districts, **settings)
 
 
-def recom(frcw: Frcw | None) -> None:
+def recom(frcw: Frcw | None, share: float) -> None:
+    """The twelve cases, each for that `share` of its usual steps."""
     row = table(
         "ReCom",
         "graph",
         "districts",
         "tolerance",
         "manymaps",
+        f"thin = {THIN}",
         "frcw",
         "GerryChain",
         "÷ frcw",
+        "thinned ÷ frcw",
         "÷ GerryChain",
         "bytes a plan",
     )
-    ratios = []
+    stored, thinned = [], []
     for name, cases in STEPS.items():
         file = DATA / f"bench/{name}.json"
-        for districts, most in cases.items():
-            for percent, steps in ((5, most), (1, most // 2)):
-                start = f"k{districts}_t{percent}"
-                study = from_plan(name, districts, percent, trees_per_pair=1)
-                theirs = frcw and partial(frcw.rate, file, start, percent / 100, steps // 40)
-                ours, size, peer = between(theirs, study, steps)
-                chain = gerrychain_rate(file, start, percent / 100, seconds=2)
-                peer = peer or FRCW_WITHOUT_BINARY * chain
-                ratios.append(ours / peer)
-                row(
-                    name,
-                    districts,
-                    f"{percent}%",
-                    ours,
-                    peer,
-                    chain,
-                    ours / peer,
-                    ours / chain,
-                    size,
-                )
-    least, mean = min(ratios), statistics.geometric_mean(ratios)
-    print(f"\nTimes frcw: {least:.1f} at least, {mean:.1f} on the geometric mean.")
+        for (districts, most), percent in itertools.product(cases.items(), (5, 1)):
+            start = f"k{districts}_t{percent}"
+            steps = int(share * (most if percent == 5 else most / 2))
+            study = from_plan(name, districts, percent, trees_per_pair=1)
+            theirs = frcw and partial(frcw.rate, file, start, percent / 100, steps // 40)
+            ours, size, sparse, peer = between(theirs, study, steps, both_rates)
+            chain = gerrychain_rate(file, start, percent / 100, seconds=2 * share)
+            peer = peer or FRCW_WITHOUT_BINARY * chain
+            stored.append(ours / peer)
+            thinned.append(sparse / peer)
+            rates = ours, sparse, peer, chain
+            row(name, districts, f"{percent}%", *rates, stored[-1], thinned[-1], ours / chain, size)
+    for label, ratios in (("Every plan stored", stored), (f"With thin = {THIN}", thinned)):
+        least, mean = min(ratios), statistics.geometric_mean(ratios)
+        print(f"\n{label}: {least:.1f} times frcw at least, {mean:.1f} on the geometric mean.")
 
 
 def methods(frcw: Frcw | None) -> None:
