@@ -1,12 +1,15 @@
 """Defines `Draws`, which reads an ensemble's scores from its shards, chain by chain."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, reduce
+from itertools import islice
 from operator import or_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import duckdb
+import joblib
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +25,7 @@ from manymaps.store.shards import read_base
 if TYPE_CHECKING:
     from manymaps.sampler.method import Method
 
+T = TypeVar("T")
 RANKED_SHARE = "ranked_share"
 SUBSAMPLE = 100_000  # plans, for whatever needs every district of each
 MOST_VALUES = 20_000_000  # fetched at once
@@ -186,6 +190,16 @@ class Draws:
             by_rank = self.ranked_shares(share, every).T
             columns = {each: by_rank[(each.rank or 0) - 1] for each in ranks if each.share == share}
             yield from self._defined_series(columns, every)
+
+    def map_series(self, function: Callable[[Series], T], scores: Sequence[Score]) -> Iterator[T]:
+        """Apply a function to each series of `series`, on as many cores as memory allows."""
+        threads = max(1, min(joblib.cpu_count(), MOST_VALUES // max(self.plans, 1)))
+        series = self.series(scores)
+        with ThreadPoolExecutor(
+            threads
+        ) as pool:  # NumPy's sorts and SciPy's transforms free the GIL
+            while batch := list(islice(series, threads)):
+                yield from pool.map(function, batch)
 
     def one(self, score: Score, every: int = 1) -> Series:
         """Return the values of one score, and refuse a score that no plan has."""

@@ -163,8 +163,8 @@ def latency() -> None:
     def row(what: str, *cost: float) -> None:
         cells(what, *cost[:3])
 
-    study = study_of(NC | {"elections": {"E": VOTES}}, districts=13, tolerance=0.05, chains=4)
-    one_chain = study_of(study["states"]["S"], districts=13, tolerance=0.05)
+    state, keys = NC | {"elections": {"E": VOTES}}, {"districts": 13, "tolerance": 0.05}
+    study, one_chain = (study_of(state, chains=each, steps=50_000, **keys) for each in (4, 1))
     row("`--help`", *command_cost("--help"))
     with scratch() as folder:
         cold = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}

@@ -9,6 +9,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import convergence
 import expressions
 import features
 import kernels
@@ -28,6 +29,8 @@ def main() -> None:
         "recom": lambda: sampling.recom(frcw, options.share),
         "methods": lambda: sampling.methods(frcw),
         "targets": targets.targets,
+        "convergence": convergence.methods,
+        "compactness": convergence.compactness,
         "trees": kernels.trees,
         "starts": kernels.starts,
         "scores": kernels.scores,

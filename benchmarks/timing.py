@@ -86,6 +86,13 @@ def bench_state(name: str, start: str) -> dict[str, Any]:
     }
 
 
+def ohio_house() -> dict[str, Any]:
+    """Ohio's House districts as units, with the enacted Senate as the plan "p"."""
+    votes = dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))
+    file = str(DATA / "oh/OH_house_22.json")
+    return {"file": file, "plans": {"p": "E_S_ID"}, "elections": {"E": votes}}
+
+
 def run_cost(study: dict[str, Any], **options: Any) -> tuple[Cost, float]:
     """Of a whole `manymaps run` on Ray; and the bytes of assignments that it stored."""
     with scratch() as folder:

@@ -29,7 +29,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
 
     # What its prose claims.
     verdicts = re.findall(r'Ensemble "congress" has (not )?converged', followed)
-    assert verdicts == ["not ", "", ""]
+    assert verdicts == ["", ""]
     row = re.search(r"seats governor +(\d+) .* ([\d.]+)% ± [\d.]+%\n", followed)
     assert (int(row[1]), float(row[2])) == (4, pytest.approx(80, abs=5))
     shape, seats, _ = map(

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, SHARED, run
 
+import manymaps
 from manymaps.study.reading import read_study
 
 
@@ -24,8 +25,13 @@ def reproduce(name, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def compactness(data, tmp_path_factory):
+def both_lengths(data, tmp_path_factory):
     return reproduce("compactness", tmp_path_factory)
+
+
+@pytest.fixture(params=["paper-length", "converged"])
+def compactness(both_lengths, request):
+    return both_lengths / request.param
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +62,14 @@ def test_compactness_means(compactness, score, within):
     table = pd.read_csv(compactness / "means.csv").dropna().query("score == @score")
     assert len(table) == 12
     assert table["ours"].tolist() == pytest.approx(table["paper"].tolist(), rel=within)
+
+
+@pytest.mark.long
+def test_the_compactness_ensembles_converge_with_no_length_given(both_lengths):
+    assert manymaps.status(both_lengths / "converged/results")["converged"].all()
+    means = pd.read_csv(both_lengths / "converged/means.csv")
+    slowest = means.query("districts == 120 and weights == 'slack' and score == 'cut_edges'")
+    assert slowest["ours"].item() == pytest.approx(2176, abs=6)
 
 
 @pytest.mark.long

@@ -102,12 +102,12 @@ def diagnose(draws: Draws, shares: Sequence[str] = ()) -> Diagnosis:
     chains = movement(draws)
     frozen = [each.chain for each in chains if not each.changes]
     shared = {"ensemble": draws.name, "repeat_rate": repeat_rate(chains)}
-    found = {
-        each.score: shared
-        | measure(each, draws.independent)
-        | _distances_and_autocorrelations(each)
-        for each in draws.series(scores)
-    }
+
+    def row_of(series: Series) -> tuple[Score, Row]:
+        measured = measure(series, draws.independent) | _distances_and_autocorrelations(series)
+        return series.score, shared | measured
+
+    found = dict(draws.map_series(row_of, scores))
     origin = check_origins(draws)
     rows = {score: found[score] for score in scores if score in found}
     for row in rows.values():

@@ -2,6 +2,7 @@
 
 usage: python examples/compactness/reproduce.py OUT [SHARED]
 
+It works once at the paper's length, in OUT/paper-length, and once until converged, in OUT/converged.
 SHARED holds data/ and reference/. It defaults to $MANYMAPS_SHARED, or else ../shared.
 """
 
@@ -19,6 +20,7 @@ from manymaps.analysis import compactness_figures as figures
 EDGE_MEASURES = ("crosses_county", "length", "slack", "density")
 PAPER_EDGE_CORRELATIONS = (0.05, -0.13, -0.27, 0.38, -0.44, -0.11)
 PAPER_SCORE_CORRELATIONS = (0.75, 0.98, 0.94)
+PAPER_STEPS = 50_000
 CHAMBERS = (13, 50, 120)
 FIRST_FOUR = ("standard", "county", "perimeter", "slack")
 
@@ -118,7 +120,14 @@ def draw(results):
 
 
 def main(out, shared):
-    results = manymaps.run(study(shared), out / "results")
+    short = study(shared)
+    short["ensembles"]["nc"]["steps"] = PAPER_STEPS
+    reproduce(short, out / "paper-length", shared)
+    reproduce(study(shared), out / "converged", shared)
+
+
+def reproduce(tables, out, shared):
+    results = manymaps.run(tables, out / "results")
     tables = {
         "edges": edge_counts(results),
         "edge-correlations": edge_correlations(results),

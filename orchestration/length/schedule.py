@@ -34,7 +34,8 @@ PILOT_SHARE = 1 / 3  # the most that one pilot round takes of the steps that the
 BURN_IN_SHARE = 1 / 8  # after a stored round fails, the pilot round is this share of the next one
 # A stored round is so long that its slowest score fails R-hat with this chance, and has this much
 # more than the effective sample size that is asked for.
-CHANCE_OF_FAILING, MARGIN = 0.02, 1.25
+CHANCE_OF_FAILING, MARGIN = 0.1, 1.25
+LEAST_AIM = 700  # a lower aim fails so often that it costs no less in the end
 # The default limit for each chain, about ten CPU minutes. Besides its effort, a step costs a little.
 MOST_EFFORT, EFFORT_A_STEP = 36_000_000_000, 30
 
@@ -133,7 +134,7 @@ class Schedule:
         halves = 2 * self.chains
         spread = chdtri(halves - 1, CHANCE_OF_FAILING) / (halves - 1)
         by_rhat = halves * spread / (MOST_RHAT**2 - 1)
-        return float(max(by_rhat, 2 * LEAST_ESS, MARGIN * self.effective_samples))
+        return float(max(by_rhat, LEAST_AIM, MARGIN * self.effective_samples))
 
     @property
     def _pilot_ess(self) -> int:

@@ -26,8 +26,6 @@ state = "Synthetica"
 districts = 8
 weights = ["standard", "county"]
 tolerance = 0.05
-chains = 4
-steps = 25_000
 seed = 1
 """
 
