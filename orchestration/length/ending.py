@@ -4,7 +4,7 @@ from manymaps.analysis.diagnostics.convergence import Diagnosis, round_up
 from manymaps.analysis.diagnostics.stuck import stuck_districts, stuck_scores
 from manymaps.analysis.draws import Draws
 from manymaps.orchestration.length.schedule import Schedule, steps_taken
-from manymaps.sampler.settings import MOST_PLANS
+from manymaps.sampler.settings import MOST_PLANS, MOST_STEPS
 from manymaps.study.ensembles import Ensemble
 
 SPARE = 2  # the advice for max_steps is so many times the estimate, which tends to be low
@@ -46,7 +46,7 @@ def _advice(draws: Draws) -> str:
     ensemble, rounds = Ensemble.stored(draws.record), draws.record.rounds
     settings = ensemble.settings
     schedule = Schedule(settings.chains, settings.districts, settings.effective_samples or 0)
-    steps = round_up(steps_taken(rounds) + SPARE * schedule.needed(rounds))
+    steps = min(round_up(steps_taken(rounds) + SPARE * schedule.needed(rounds)), MOST_STEPS)
     ways = []
     if settings.weights not in (None, "standard"):
         ways.append("a larger `mute`")
