@@ -7,6 +7,7 @@ from manymaps.analysis.diagnostics.origins import unfinished
 from manymaps.analysis.draws import Draws
 from manymaps.analysis.results import Results
 from manymaps.orchestration.length.ending import rounds_ending
+from manymaps.orchestration.length.schedule import is_measured
 from manymaps.orchestration.tracking.dashboard import metric_name, summarise
 from manymaps.sampler.target.around import plan_around
 from manymaps.store.backends.folder import Folder, digest
@@ -25,8 +26,8 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
     """
     results = Results(out.root)
     record, verdict = results.manifest.ensemble(name), results.verdict(name)
-    steps, ending = record.settings.steps, ""
-    if record.settings.until_converged and record.rounds:
+    steps, ledger, ending = record.settings.steps, read_ledger(out, record), ""
+    if record.settings.until_converged and is_measured(record, ledger.scores):
         verdict, ending = _after_rounds(results, record, verdict)
     elif max_steps is not None:
         if verdict.agrees:  # on a subsample; to stop, `diagnose` itself must say so
@@ -43,7 +44,6 @@ def assess(out: Folder, name: str, stamp: str, max_steps: int | None) -> Assessm
     metrics, images = summarise(results, record)
     if verdict.converged is not None:
         metrics |= {"converged": verdict.converged, "more_steps": verdict.more_steps or 0}
-    ledger = read_ledger(out, record)
     for reason, proposals in ledger.rejections().items():
         metrics[f"rejections.{metric_name(reason)}"] = proposals
     if rates := ledger.swap_rates():

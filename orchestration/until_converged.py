@@ -15,8 +15,15 @@ from manymaps.orchestration.length.measuring import (
     pilot_segment,
 )
 from manymaps.orchestration.length.saved_pilot import SavedPilot
-from manymaps.orchestration.length.schedule import Schedule, Window, burned, steps_taken
+from manymaps.orchestration.length.schedule import (
+    Schedule,
+    Window,
+    burned,
+    is_measured,
+    steps_taken,
+)
 from manymaps.orchestration.reconcile.jobs import Job
+from manymaps.sampler.settings import CHOSEN, MAY_CHANGE
 from manymaps.store.backends.folder import digest
 from manymaps.store.records import Round
 
@@ -34,25 +41,50 @@ class UntilConverged(EnsembleRun):
         assert job.asked is not None and job.setup is not None  # as `chooses_length` holds
         self._schedule = Schedule.of(job.ensemble, job.asked)
         stamp = digest(
-            job.asked.recorded() | {"max_steps": None, "effective_samples": None},
+            job.asked.recorded() | dict.fromkeys([*MAY_CHANGE, *CHOSEN]),
             job.record.fingerprints,
             job.record.stream_version,
             job.setup.weights.tobytes(),
             job.prepared_state.record.graph,
-            self._destination.scores,
         )
         self._saved = SavedPilot(self._destination.folder, stamp)
-        self._rounds = list(job.record.rounds) or self._saved.rounds()
-        self._window = self._unmeasured() or self._schedule.next_window(self._rounds)
+        self._rounds, self._window = list(job.record.rounds), self._unmeasured()
+        if not any(self.ledger.steps()):
+            self._go_on_from(self._saved.rounds())
+        elif self._window is None:
+            self._choose_window()
 
     def _unmeasured(self) -> Window | None:
-        """Return the window of the stored plans, if no round has measured just those."""
-        settings = self.job.ensemble.settings
-        window = Window(True, settings.burn_in or 0, settings.thin, settings.steps)
-        measured = [(Window.of(each), each.chains) for each in self._rounds[-1:]]
-        if any(self.ledger.steps()) and (window, settings.chains) not in measured:
-            return window
-        return None
+        """Return the window of the stored plans, unless it is whole and the last round measured it."""
+        record, stored = self.job.record, max(self.ledger.steps())
+        window = Window.stored_under(record.settings)
+        if is_measured(record, self._destination.scores) and not any(self.steps_left()):
+            return None
+        if record.settings.max_steps and not is_measured(record, self._destination.scores):
+            # The limit may have been lowered since the window was chosen.
+            earlier = [each for each in record.rounds if not window.extends(Window.of(each))]
+            allowed = (record.settings.max_steps - steps_taken(earlier)) // window.thin
+            return window._replace(steps=min(window.steps, max(stored, allowed)))
+        return window
+
+    def _go_on_from(self, rounds: list[Round]) -> None:
+        self._rounds = self._schedule.still_valid(rounds, self._destination.scores)
+        self._window = self._schedule.next_window(self._rounds)
+
+    def _choose_window(self) -> None:
+        """Choose the next round. One that replaces plans is what a fresh run would draw."""
+        self._window = self._schedule.next_window(self._rounds)
+        if self._window is not None and self._replaces_plans(self._window):
+            self._go_on_from(self._rounds)
+
+    def _replaces_plans(self, window: Window) -> bool:
+        stored = Window.stored_under(self.job.record.settings)
+        return any(self.ledger.steps()) and not window.extends(
+            stored._replace(steps=max(self.ledger.steps()))
+        )
+
+    def _needs_assessment(self) -> bool:
+        return self._window is not None or super()._needs_assessment()
 
     def steps(self) -> tuple[int, int]:
         """Return how many steps the chains have taken in this run, and about how many are left."""
@@ -71,8 +103,10 @@ class UntilConverged(EnsembleRun):
 
     def _draw(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
         """Draw and measure rounds until the schedule has no more, and then assess the plans."""
-        while (window := self._window) is not None:  # each is longer, up to the limit on steps
+        while (window := self._window) is not None:  # the limit on steps ends this
             try:
+                if self._replaces_plans(window):
+                    self._drop_plans()
                 # A stored round has moved the chains away from the end of their burn-in.
                 self._latest = self._saved.checkpoints(burned(self._rounds))
                 if window.stored:
@@ -81,12 +115,13 @@ class UntilConverged(EnsembleRun):
                     found = yield from self._pilot_round(window, pool, progress)
                 if found is None:
                     return
-                self._rounds.append(found)
+                if self._rounds[-1:] != [found]:  # they are equal if only lost shards were drawn
+                    self._rounds.append(found)
                 self._saved.save_rounds(self._rounds)
             except Exception as error:
                 self._record_failure(error, "its diagnosis")
                 return
-            self._window = self._schedule.next_window(self._rounds)
+            self._choose_window()
         progress()
         if self.job.record.rounds != self._rounds:
             self._write_record(self.job)
@@ -101,7 +136,7 @@ class UntilConverged(EnsembleRun):
     def _stored_round(
         self, window: Window, pool: Pool, segment_steps: int | None, progress: Callable[[], None]
     ) -> Measuring:
-        length = {"steps": window.steps}
+        length = {"steps": window.steps, "stream": window.stream or None}
         if self._schedule.has_burn_in:
             length |= {"burn_in": window.burn_in, "thin": window.thin}
         self._write_record(self.job.with_length(**length))
@@ -112,22 +147,17 @@ class UntilConverged(EnsembleRun):
         return found
 
     def _pilot_round(self, window: Window, pool: Pool, progress: Callable[[], None]) -> Measuring:
-        if any(self.ledger.steps()):
-            self._drop_plans()
         chains: list[list[PilotSegment]] = [[] for _ in self.ledger.chains]
         yield [self._pilot(pool, window, *each, progress) for each in enumerate(chains)]
         if self.failure is not None:
             return None
-        found: Round = yield Call(measure_pilot, (window, chains))
+        found: Round = yield Call(measure_pilot, (window, self._destination.scores, chains))
         return found
 
     def _drop_plans(self) -> None:
-        """Remove the plans of a stored round that has not converged. Its record can redraw them."""
-        last = self._rounds[-1]
+        """Remove stored plans that have not converged, to make way for a longer round."""
         log.info(
-            "The %s had not converged in %s steps per chain. Longer chains will replace those plans.",
-            self.job.ensemble,
-            f"{last.length:,}",
+            "The %s has not converged. Longer chains will replace its plans.", self.job.ensemble
         )
         self._saved.save_rounds(self._rounds)  # since a run forgets a record that has no plans
         self._commit(chains=[[] for _ in self.ledger.chains], rebuilt=False)

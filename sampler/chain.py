@@ -61,7 +61,7 @@ class Drawn(NamedTuple):
     changes: Changes | None  # None during burn-in, and in a search
     trees: int = 0
     rejections: dict[str, int] = {}  # by reason, after burn-in
-    effort: int = 0  # that `watch_burn_in` spent
+    effort: int = 0  # the work that it took, which only `watch_burn_in` reports
 
 
 @dataclass(frozen=True)
@@ -125,9 +125,10 @@ class ChainSpec:
                 self._refuse_stuck(at, finished=False)
                 return Drawn(at, None)
 
-        thin = self.method.settings.thin
+        thin, stream = self.method.settings.thin, self.method.settings.stream
         budget = new_budget(at.stored * thin, stop * thin, thin, left + effort)
-        state = take_steps(self.method, at, stream_key(key, "steps"), budget)
+        name = f"steps {stream}" if stream else "steps"
+        state = take_steps(self.method, at, stream_key(key, name), budget)
         at = replace(
             at,
             assignment=state.plan.district,

@@ -27,13 +27,14 @@ COMMON_KEYS = (
     "seed",
 )  # every method takes these
 CHAIN_KEYS = ("start", "burn_in", "thin", "rules")  # and every Markov chain these
-ENSEMBLE_ONLY = ("burn_in", "thin", "max_steps", "effective_samples", "scores")
+ENSEMBLE_ONLY = ("burn_in", "thin", "max_steps", "effective_samples", "stream", "scores")
 GOAL_KEYS = ("maximize", "minimize", "then_maximize", "then_minimize")
 SEARCH_ONLY = (*GOAL_KEYS, "strategy", "burst", "accept_worse", "temperature")
 # A stored ensemble goes on under other values of these.
 MAY_CHANGE = {"steps", "max_steps", "effective_samples", "chains", "scores"}
 MOST_STEPS, MOST_THIN = 10**10 - 1, 10**6
 BURN_IN_PER_DISTRICT = 100
+CHOSEN = ("burn_in", "thin", "steps", "stream")  # by a run, if the study gives no steps
 LEAST_ESS = 400  # the effective sample size that every score of a converged ensemble has
 # An ensemble that runs until converged stores at most MOST_PLANS plans a chain, which are worth
 # at most about MOST_ESS independent ones.
@@ -111,6 +112,11 @@ class EnsembleSettings(Settings):
         description="Steps that are run for each one stored. Without `steps`, the run chooses it,"
         " and a study gives only the least.",
     )
+    stream: Annotated[int, Field(ge=1)] | None = Field(
+        default=None,
+        description="Gives the stored steps other random numbers, after the same burn-in. A run that"
+        " replaces plans which had not converged records it.",
+    )
     weights_sql: str | None = Field(default=None, description="The λ, as SQL over the edges.")
     mute: float = Field(
         default=0.0, ge=0, description="A constant that is added to λ, and so softens it."
@@ -185,6 +191,8 @@ class EnsembleSettings(Settings):
             )
         if self.has_steps and self.effective_samples:
             raise ValueError("effective_samples decides how long the chains run, so remove steps")
+        if self.stream and not self.has_steps:
+            raise ValueError("without steps the run chooses stream, so give both or neither")
         if (self.effective_samples or 0) > MOST_ESS * self.chains:
             raise ValueError(f"effective_samples can be {MOST_ESS:,} for each chain. Add chains")
         if self.rules.frozen and not self.named_starts():

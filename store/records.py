@@ -60,10 +60,12 @@ class Round(BaseModel):
     """A part of all the chains that was measured, in an ensemble that runs until converged."""
 
     stored: bool  # or else it is a pilot round, which is a part of the burn-in
-    burn_in: int  # that came before it
+    burn_in: int  # steps before it; for a stored round, the setting, which may count moves
     thin: int
     steps: int  # measured in each chain
+    stream: int  # the number of stored rounds that had been replaced before it
     chains: int
+    scores: str  # the folder of the ensemble's scores, which stands for the scores measured
     rhat: float  # the largest of any score
     ess: int  # the smallest effective sample size of any score, bulk or tail
     slowest: str | None  # the score that has it; None if no score varies
@@ -77,6 +79,11 @@ class Round(BaseModel):
     def length(self) -> int:
         """The steps that each chain took in it."""
         return self.steps * self.thin
+
+
+def has_converged(rounds: list[Round]) -> bool:
+    """Tell whether stored plans were ever found to converge, so that they must not be replaced."""
+    return any(each.stored and each.agrees and each.slowest and each.chains > 1 for each in rounds)
 
 
 class EnsembleRecord(BaseModel):

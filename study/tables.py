@@ -64,6 +64,7 @@ def keys_of(method: str, is_search: bool) -> list[str]:
         *COMMON_KEYS,
         "max_steps",
         "effective_samples",
+        "stream",
         "scores",
         *model.TAKES,
         *model.own_keys(),

@@ -67,7 +67,8 @@ def with_keys(study, **keys):
 def as_recorded(study, results):
     settings = record_of(results).settings
     thin = settings.thin if settings.burn_in is not None else None
-    return with_keys(study, burn_in=settings.burn_in, thin=thin, steps=settings.steps)
+    chosen = {key: getattr(settings, key) for key in ("burn_in", "steps", "stream")}
+    return with_keys(study, thin=thin, **chosen)
 
 
 @pytest.mark.parametrize(
@@ -101,13 +102,11 @@ def test_a_slower_chain_is_thinned_more(tmp_path):
 @pytest.fixture
 def failing_once(monkeypatch):
     """The first stored round does not agree, as when a pilot has missed a slow change."""
-    measure, burn_ins = until_converged.measure_stored, set()
+    measure = until_converged.measure_stored
 
     def measure_stored(window, *arguments):
-        burn_ins.add(window.burn_in)
         found = measure(window, *arguments)
-        first = window.burn_in == min(burn_ins)
-        return found.model_copy(update={"agrees": False, "ess": 300}) if first else found
+        return found if window.stream else found.model_copy(update={"agrees": False, "ess": 300})
 
     monkeypatch.setattr(until_converged, "measure_stored", measure_stored)
 
@@ -143,6 +142,36 @@ def test_plans_that_fail_are_replaced_whatever_the_interruptions(
     assert choices(resumed) == choices(whole) and fingerprint(resumed) == fingerprint(whole)
 
 
+def test_a_replacement_does_not_fall_into_step_with_the_plans_that_failed(failing_once, tmp_path):
+    study = open_study(tmp_path, districts=2)  # where each step redraws the whole plan
+    results = quietly(study, tmp_path / "out")
+    failed, kept = (each for each in record_of(results).rounds if each.stored)
+    plans = []
+    for each in (failed, kept):
+        keys = {"burn_in": each.burn_in, "stream": each.stream or None, "steps": 200}
+        plans.append([tuple(plan.districts) for plan in manymaps.Chain(with_keys(study, **keys))])
+    assert sum(a == b for a, b in zip(*plans, strict=True)) < 40
+
+
+def interrupted(study, out, monkeypatch, function):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(until_converged, function, interrupt)
+        quietly(study, out)
+
+
+def test_plans_that_were_never_measured_are_judged_when_their_table_returns(
+    failing_once, tmp_path, monkeypatch
+):
+    study, out = open_study(tmp_path), tmp_path / "out"
+    interrupted(study, out, monkeypatch, "measure_stored")
+    other = study["ensembles"]["e"] | {"steps": 5}
+    assert "limit" not in verdict_of(quietly(study | {"ensembles": {"other": other}}, out))
+    assert record_of(quietly(study, out)).settings.stream == 1
+
+
 def test_a_lost_first_shard_is_drawn_again_though_its_burn_in_was_a_pilot(tmp_path, monkeypatch):
     monkeypatch.setattr("manymaps.sampler.chain.EFFORT", 20_000)  # many segments
     study, out = open_study(tmp_path, chains=2), tmp_path / "out"
@@ -150,6 +179,11 @@ def test_a_lost_first_shard_is_drawn_again_though_its_burn_in_was_a_pilot(tmp_pa
     first, second, *_ = sorted(out.glob("ensembles/*/assignments/chain=0/*"))
     first.unlink()
     assert second.exists() and fingerprint(quietly(study, out)) == expected
+    rounds = record_of(manymaps.open(out)).rounds
+    max(out.glob("ensembles/*/assignments/chain=1/*")).unlink()
+    next(out.glob("ensembles/*/ledger.json")).unlink()
+    assert fingerprint(quietly(study, out)) == expected
+    assert record_of(manymaps.open(out)).rounds == rounds
 
 
 def ring_study(folder, **ensemble):
@@ -158,7 +192,7 @@ def ring_study(folder, **ensemble):
     graph.add_edge(0, 8)
     for node in graph:
         turned = node // 2 if node < 8 else 4 + (node + 1) % 8 // 2
-        votes = 9 if node in (8, 9) else node % 3 + 1
+        votes = 30 if node in (8, 9) else node + 1
         graph.nodes[node].update(population=1, a=votes, b=2, one=node // 2, other=turned)
     state = ELECTION | {"plans": {"one": "one", "other": "other"}}
     keys = {"districts": 8, "tolerance": 0.0, "chains": 2, "start": ["one", "other"]}
@@ -180,9 +214,34 @@ def test_at_the_limit_it_says_what_is_stuck_and_goes_on_if_that_is_raised(tmp_pa
     stored = fingerprint(results)
     assert fingerprint(quietly(study, out)) == stored
     advised = int(re.search(r"give max_steps = ([\d_]+)", status["verdict"])[1])
-    results = quietly(with_keys(study, max_steps=advised), out)
+    longer = with_keys(study, max_steps=advised)
+    interrupted(longer, out, monkeypatch, "pilot_segment")
+    assert fingerprint(quietly(study, out)) == stored  # back under the old limit
+    results = quietly(longer, out)
+    assert fingerprint(results) == fingerprint(quietly(longer, tmp_path / "fresh"))
     assert 3 * taken < steps_taken(record_of(results).rounds) <= advised
     assert "as max_steps allows no longer round" in verdict_of(results)
+
+
+def test_added_chains_that_disagree_replace_only_plans_that_never_converged(tmp_path):
+    study = ring_study(tmp_path, start=["one", "one", "other"], max_steps=200_000)
+    for name, chains, words in (("a", 1, "allows no longer round"), ("b", 2, "plans are kept")):
+        first = quietly(with_keys(study, chains=chains), tmp_path / name)
+        assert record_of(first).rounds[-1].agrees
+        steps, stored = record_of(first).settings.steps, fingerprint(first)
+        results = quietly(with_keys(study, chains=3), tmp_path / name)
+        assert words in verdict_of(results) and "stuck" in verdict_of(results)
+        is_kept = record_of(results).settings.steps == steps
+        assert (is_kept and fingerprint(results, where=f"chain < {chains}") == stored) == (
+            chains > 1
+        )
+
+
+def test_the_limit_holds_where_burn_in_counts_moves(tmp_path):
+    study = open_study(tmp_path, method="reversible", burn_in=3000, max_steps=20_000)
+    results = quietly(study, tmp_path / "out")
+    assert record_of(results).settings.burn_in < 100  # a move takes hundreds of steps
+    assert fingerprint(quietly(study, tmp_path / "out")) == fingerprint(results)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +269,7 @@ def test_more_precision_keeps_the_stored_plans(tmp_path):
     longer = record_of(results).settings
     assert (longer.burn_in, longer.thin) == (first.burn_in, first.thin)
 
-    fixed = with_keys(study, steps=longer.steps + 5, thin=None, burn_in=None)
+    fixed = with_keys(study, steps=longer.steps + 5)
     assert record_of(quietly(fixed, out)).settings.steps == longer.steps + 5
     assert record_of(quietly(study, out)).settings.steps == longer.steps + 5
     assert fingerprint(results, where=early) == stored
@@ -236,6 +295,7 @@ def test_a_released_ensemble_keeps_its_steps_if_the_study_gives_none(tmp_path):
     [
         ({"steps": 10, "effective_samples": 500}, "remove steps"),
         ({"effective_samples": 10}, "400"),
+        ({"stream": 1}, "both or neither"),
         ({"effective_samples": 10**6}, "Add chains"),
         ({"burn_in": 500, "max_steps": 400}, "counts burn_in"),
     ],
@@ -286,12 +346,17 @@ def test_any_measurements_end_within_the_limits():
             ess = int(10 ** random.uniform(0, random.choice([1.5, 4])))
             agrees = ess > 400 and random.random() < 0.7
             measured = {"rhat": 1, "ess": ess, "slowest": "x", "agrees": agrees, "moves": [1]}
+            measured["scores"] = "s"
             rounds.append(Round(**window._asdict(), chains=chains, **measured))
             assert len(rounds) < 100 and 1 <= window.steps <= 50_000 and window.thin <= 10**6
         stored = [each for each in rounds if each.stored]
+        valid = plan.still_valid(rounds, "s")
+        assert valid == rounds[:-1]
         assert rounds[-1].stored and steps_taken(rounds) <= most
         assert stored[0].burn_in >= burn_in and all(each.thin >= thin for each in stored)
         for earlier, later in itertools.pairwise(stored):
             assert later.length > earlier.length
             if earlier.agrees:  # its plans are kept
-                assert (later.burn_in, later.thin) == (earlier.burn_in, earlier.thin)
+                assert schedule.Window.of(later).extends(schedule.Window.of(earlier))
+            else:
+                assert later.stream == earlier.stream + 1

@@ -17,7 +17,9 @@ LEAST_GAP = 0.3  # between two chains' shares of plans; chance alone seldom give
 def stuck_scores(diagnosis: Diagnosis) -> str:
     """Return a sentence that lists the scores which have not converged, the worst first."""
     ranks: dict[str, list[int]] = {}
-    for row in sorted(diagnosis.rows, key=shortfall, reverse=True):
+    # A lone chain has no R-hat, and is judged by its sample sizes.
+    rows = [row | {"rhat": np.fmax(row["rhat"], 1)} for row in diagnosis.rows]
+    for row in sorted(rows, key=shortfall, reverse=True):
         if shortfall(row) <= 1:
             break
         score = Score(row["score"], row["election"], row["rank"])

@@ -57,7 +57,7 @@ def rounds(record: EnsembleRecord) -> list[tuple[str, ...]]:
     def kind(each: Round) -> str:
         if not each.stored:
             return "pilot"
-        return "stored" if each.burn_in == record.rounds[-1].burn_in else "replaced"
+        return "stored" if each.stream == record.rounds[-1].stream else "replaced"
 
     return [
         (kind(r), f"{r.length:,}", f"{r.thin:,}", rhat(r.rhat), size(r.ess), r.slowest or "none")

@@ -53,14 +53,15 @@ def pilot_segment(
     return PilotSegment(drawn.checkpoint, list(found), values, drawn.effort, seconds)
 
 
-def measure_pilot(window: Window, chains: list[list[PilotSegment]]) -> Round:
-    """Measure a pilot round, from each chain's segments."""
+def measure_pilot(window: Window, scores: str, chains: list[list[PilotSegment]]) -> Round:
+    """Measure a pilot round, from each chain's segments. `scores` is the folder of the scores."""
     segments = [each for chain in chains for each in chain]
     values = np.stack([np.hstack([each.values for each in c if each.scores]) for c in chains], 1)
     return _round(
         window,
         len(chains),
         zip(segments[-1].scores, values, strict=True),
+        scores=scores,
         moves=[chain[-1].checkpoint.moves for chain in chains],
         effort=sum(each.effort for each in segments),
         cpu_seconds=round(sum(each.cpu_seconds for each in segments), 3),
@@ -71,11 +72,12 @@ def measure_stored(window: Window, out: Folder, name: str) -> Round:
     """Measure the plans that an ensemble has stored, on all the steps that `diagnose` would use."""
     draws = Draws(ResultsReader(out.root), name)
     series = draws.series(draws.scores() + draws.ranks())
-    return _round(window, len(draws.chains), ((each.score, each.matrix()) for each in series))
+    matrices = ((each.score, each.matrix()) for each in series)
+    return _round(window, len(draws.chains), matrices, scores=draws.ledger.scores)
 
 
 def _round(
-    window: Window, chains: int, series: Iterable[tuple[Score, Array]], **counts: Any
+    window: Window, chains: int, series: Iterable[tuple[Score, Array]], **others: Any
 ) -> Round:
     """Find the slowest of some scores, each given as [chain, plan]."""
     rows = {
@@ -99,5 +101,5 @@ def _round(
         slowest=slowest and str(slowest),
         agrees=window.steps >= mixing.FEWEST_STEPS
         and all(shortfall(r) <= 1 for r in rows.values()),
-        **counts,
+        **others,
     )

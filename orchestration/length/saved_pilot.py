@@ -14,10 +14,10 @@ _ROUNDS = TypeAdapter(list[Round])
 
 
 class SavedPilot:
-    """The rounds so far, and where each chain stood after them. A run can do without either."""
+    """The saved rounds, and where each chain stood after each. If lost, they are drawn again."""
 
     def __init__(self, ensemble: Folder, stamp: str) -> None:
-        """`stamp` is a digest of all that the rounds depend on."""
+        """`stamp` is a digest of all that the burn-in's plans depend on."""
         self._ensemble, self._folder = ensemble, ensemble / FOLDER / stamp
 
     def rounds(self) -> list[Round]:

@@ -3,7 +3,7 @@
 Pilot rounds, which make up the burn-in, grow until one shows that the chains have mixed. That one
 gives the length of a stored round, so the verdict is on plans that had no say in their own number.
 A stored round that fails is not extended until it happens to pass. It is replaced by a longer one,
-after more burn-in.
+after more burn-in and with other random numbers: chains that share those soon share their plans.
 """
 
 import math
@@ -21,7 +21,7 @@ from manymaps.sampler.settings import (
     MOST_THIN,
     EnsembleSettings,
 )
-from manymaps.store.records import Round
+from manymaps.store.records import EnsembleRecord, Round, has_converged
 from manymaps.study.ensembles import Ensemble
 
 # The plans that a round measures or stores: so many in all, but for each chain within the limits.
@@ -41,22 +41,34 @@ MOST_EFFORT, EFFORT_A_STEP = 36_000_000_000, 30
 
 
 class Window(NamedTuple):
-    """The steps of each chain that a round takes."""
+    """The steps of each chain that a round takes. `Round` describes its fields."""
 
     stored: bool
     burn_in: int
     thin: int
     steps: int
+    stream: int = 0
 
     @staticmethod
     def of(measured: Round) -> "Window":
         """Return the window that a round took."""
-        return Window(measured.stored, measured.burn_in, measured.thin, measured.steps)
+        return Window(*(getattr(measured, name) for name in Window._fields))
+
+    @staticmethod
+    def stored_under(settings: EnsembleSettings) -> "Window":
+        """Return the window of the plans that an ensemble stores under these settings."""
+        return Window(
+            True, settings.burn_in or 0, settings.thin, settings.steps, settings.stream or 0
+        )
 
     @property
     def length(self) -> int:
         """The steps that each chain takes in it."""
         return self.steps * self.thin
+
+    def extends(self, other: "Window") -> bool:
+        """Tell whether it begins with all the plans of another window."""
+        return self.steps >= other.steps and self._replace(steps=other.steps) == other
 
 
 @dataclass(frozen=True)
@@ -90,20 +102,37 @@ class Schedule:
         """Return the next round's steps, or None if the ensemble is finished."""
         left = self.limit(rounds) - steps_taken(rounds)
         if not rounds:
-            first = max(BURN_IN_PER_DISTRICT * self.districts, self.least_burn_in)
-            return self._first_window(first, left)
-        last = rounds[-1]
-        if not self.has_burn_in or any(each.stored and each.agrees for each in rounds):
+            return self._first_window(left)
+        last, spare = rounds[-1], left - self._least_stored_length(rounds)
+        if last.stored and (last.agrees or has_converged(rounds)):
             return self._extension(last, left)
+        if last.stored and not self.has_burn_in:
+            return self._stored_window(rounds, left) if spare >= 0 else None
         if last.stored:
-            return self._pilot_after_failure(rounds, left)
+            length = BURN_IN_SHARE * min(self.needed(rounds), left)
+            pilot = self._pilot_window(rounds, length)
+            return pilot if pilot.length <= spare else None
         if not self._has_mixed(last):
             growth = _within(PILOT_GROWTH, 2 * self._pilot_ess / max(last.ess, 1))
-            pilot = self._pilot(rounds, last.length * growth)
-            spare = left - self._least_stored(rounds)
+            pilot = self._pilot_window(rounds, last.length * growth)
             if pilot.length <= min(PILOT_SHARE * left, spare):
                 return pilot
-        return self._stored(rounds, left)
+        return self._stored_window(rounds, left)
+
+    def still_valid(self, rounds: list[Round], scores: str) -> list[Round]:
+        """Return the first rounds, as far as a fresh run on these scores would have drawn the same.
+
+        At least one round is always left to draw.
+        """
+        kept: list[Round] = []
+        for each in rounds:
+            is_same = (each.chains, each.scores) == (self.chains, scores)
+            if not is_same or Window.of(each) != self.next_window(kept):
+                break
+            if self.next_window([*kept, each]) is None:
+                break
+            kept.append(each)
+        return kept
 
     def limit(self, rounds: list[Round]) -> int:
         """Return the most steps that a chain may take. The first pilot shows what a step costs."""
@@ -138,64 +167,79 @@ class Schedule:
 
     @property
     def _pilot_ess(self) -> int:
+        """The effective sample size that shows a pilot round to have mixed."""
         return max(PILOT_ESS, PILOT_ESS_A_CHAIN * self.chains)
 
     @property
     def _stored_plans(self) -> int:
+        """The fewest plans that each chain stores. They are several for each effective sample."""
         usual = _within(STORED_PLANS_A_CHAIN, STORED_PLANS / self.chains)
         return min(MOST_PLANS, math.ceil(max(usual, 4 * self._aim / self.chains)))
 
-    def _least_stored(self, rounds: list[Round]) -> float:
+    def _least_stored_length(self, rounds: list[Round]) -> float:
         """The steps to keep back for the next stored round."""
-        longest = max((each.length for each in rounds if each.stored), default=0)
-        return STORED_GROWTH[0] * longest + self.least_thin
+        return STORED_GROWTH[0] * max(_stored_lengths(rounds), default=0) + self.least_thin
 
     def _has_mixed(self, pilot: Round) -> bool:
+        """Tell whether a pilot round can end the burn-in."""
+        if self.burn_in_counts_moves and min(pilot.moves) < self.least_burn_in:
+            return False
         if pilot.slowest is None:  # no score varies, which shows nothing until the plans have
             return min(pilot.moves) >= BURN_IN_PER_DISTRICT * self.districts
         return pilot.ess >= self._pilot_ess
 
-    def _first_window(self, burn_in: int, left: int) -> Window:
-        length = max(self.least_burn_in, min(burn_in, int(PILOT_SHARE * (left - self.least_thin))))
-        return self._pilot([], length) if self.has_burn_in and length else self._stored([], left)
+    def _first_window(self, left: int) -> Window:
+        """A pilot round as long as the usual burn-in, unless there is no need or no room for one."""
+        most = int(PILOT_SHARE * (left - self.least_thin))
+        length = max(self.least_burn_in, min(BURN_IN_PER_DISTRICT * self.districts, most))
+        if self.has_burn_in and length:
+            return self._pilot_window([], length)
+        return self._stored_window([], left)
 
-    def _pilot(self, rounds: list[Round], length: float) -> Window:
+    def _pilot_window(self, rounds: list[Round], length: float) -> Window:
+        """About so many more steps of burn-in, thinned to the plans that a pilot measures."""
         plans = _within(PILOT_PLANS_A_CHAIN, PILOT_PLANS / self.chains)
         thin = int(_within((1, MOST_THIN), length // plans))
         return Window(False, burned(rounds), thin, max(1, int(length // thin)))
 
-    def _pilot_after_failure(self, rounds: list[Round], left: int) -> Window | None:
-        """More burn-in, unless the limit leaves too little for a longer stored round after it."""
-        spare = left - self._least_stored(rounds)
-        pilot = self._pilot(rounds, BURN_IN_SHARE * min(self.needed(rounds), max(left, 1)))
-        return pilot if pilot.length <= spare else None
-
-    def _stored(self, rounds: list[Round], left: int) -> Window:
-        burn_in = max(burned(rounds), self.least_burn_in)  # a pilot's length is rounded down
-        left -= burn_in - burned(rounds)
+    def _stored_window(self, rounds: list[Round], left: int) -> Window:
+        """The plans to store: as many steps as are needed, or as the limit leaves."""
+        pilots = [each for each in rounds if not each.stored]
+        if self.burn_in_counts_moves and pilots:  # the next move that no chain has yet made
+            burn_in = max(pilots[-1].moves) + 1
+        else:
+            burn_in = max(burned(rounds), self.least_burn_in)  # a pilot's length is rounded down
+            left -= burn_in - burned(rounds)
         length, thin = max(1, min(self.needed(rounds), left)), 1
         if self.has_burn_in:
             wanted = max(int(length // self._stored_plans), math.ceil(length / MOST_PLANS))
             thin = min(max(wanted, self.least_thin), MOST_THIN)
         steps = max(1, min(round_up(length / thin), left // thin, MOST_PLANS))
-        pilots = [each for each in rounds if not each.stored]
-        if self.burn_in_counts_moves and pilots:  # the next move that no chain has yet made
-            burn_in = max(max(pilots[-1].moves) + 1, self.least_burn_in)
-        return Window(True, burn_in, thin, steps)
+        return Window(True, burn_in, thin, steps, len(_stored_lengths(rounds)))
 
     def _extension(self, last: Round, left: int) -> Window | None:
-        """More of the same plans, for precision. Plans that have once converged are never replaced."""
-        if last.agrees and (last.slowest is None or last.ess >= self.effective_samples):
+        """More of the same plans, if they agree but are short of the precision that is asked for."""
+        if not last.agrees or last.slowest is None or last.ess >= self.effective_samples:
             return None
-        growth = MARGIN * max(1, self.effective_samples / max(last.ess, 1))
-        steps = min(round_up(last.steps * growth), MOST_PLANS, last.steps + left // last.thin)
-        return Window(True, last.burn_in, last.thin, steps) if steps > last.steps else None
+        wanted = round_up(last.steps * MARGIN * self.effective_samples / last.ess)
+        steps = min(wanted, MOST_PLANS, last.steps + left // last.thin)
+        return Window.of(last)._replace(steps=steps) if steps > last.steps else None
+
+
+def is_measured(record: EnsembleRecord, scores: str) -> bool:
+    """Tell whether an ensemble's last round is of the plans that its settings give, on these scores."""
+    due = Window.stored_under(record.settings), record.settings.chains, scores
+    return any((Window.of(last), last.chains, last.scores) == due for last in record.rounds[-1:])
 
 
 def steps_taken(rounds: list[Round]) -> int:
     """Return the steps that each chain took in these rounds, those that were replaced included."""
-    stored = {each.burn_in: each.length for each in rounds if each.stored}  # as last extended
-    return burned(rounds) + sum(stored.values())
+    return burned(rounds) + sum(_stored_lengths(rounds))
+
+
+def _stored_lengths(rounds: list[Round]) -> list[int]:
+    """Return the length of each stored round, as it was last extended."""
+    return list({each.stream: each.length for each in rounds if each.stored}.values())
 
 
 def burned(rounds: list[Round]) -> int:

@@ -77,8 +77,8 @@ class Job:
             derivation=scorer.derivation,
         )
 
-    def with_length(self, **length: int) -> "Job":
-        """Return the same job with other `steps`, `burn_in` or `thin`."""
+    def with_length(self, **length: int | None) -> "Job":
+        """Return the same job with other `steps`, `burn_in`, `thin` or `stream`."""
         ensemble = self.ensemble.with_settings(**length)
         setup = self.setup and replace(
             self.setup, ensemble=ensemble, stored_weights=self.setup.weights

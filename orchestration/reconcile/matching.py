@@ -16,6 +16,7 @@ from manymaps.sampler.settings import LEAST_ESS, MAY_CHANGE
 from manymaps.store.backends.folder import Folder, digest
 from manymaps.store.records import (
     EnsembleRecord,
+    has_converged,
     read_ledger,
 )
 from manymaps.store.shards import read_weights
@@ -80,10 +81,12 @@ def _with_recorded_length(ensemble: Ensemble, record: EnsembleRecord) -> Ensembl
         log.info("The %s keeps the steps that it was stored with.", ensemble)
     elif now.until_converged:
         ensemble = ensemble.with_settings(steps=was.steps)
-    if record.rounds:  # they chose these, of which a study without `steps` gives only the least
-        for key, default in (("burn_in", None), ("thin", 1)):
+    if record.rounds:
+        # A study's burn-in and thinning were only the least, and the limit may have left less.
+        is_open = now.until_converged and not has_converged(record.rounds)
+        for key in ("burn_in", "thin", "stream"):
             given, chosen = getattr(now, key), getattr(was, key)
-            if given == default or (now.until_converged and given <= chosen):
+            if is_open or (given or 0) <= (chosen or 0):
                 ensemble = ensemble.with_settings(**{key: chosen})
     return ensemble
 

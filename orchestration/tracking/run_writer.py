@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from manymaps.analysis.diagnostics.convergence import RULE
 from manymaps.errors import StoreError
 from manymaps.orchestration.tracking.artifact_paths import RUN_TAG, SUPERSEDED_TAG
-from manymaps.sampler.settings import MAY_CHANGE
+from manymaps.sampler.settings import CHOSEN, MAY_CHANGE
 from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.views import flat_settings
 from manymaps.store.backends.folder import Folder
@@ -28,7 +28,6 @@ from manymaps.store.records import (
 
 log = logging.getLogger(__name__)
 LONGEST_PARAM = 6000  # characters of a param that MLflow keeps
-CHOSEN = {"burn_in", "thin", "steps"}  # by the run, in an ensemble that runs until converged
 STATUS = {"running": "RUNNING", "complete": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
@@ -63,7 +62,7 @@ class RunWriter:
         # What the run has yet to choose is held back.
         known = set(run.data.params)
         if record.settings.until_converged and ledger.status != "complete":
-            known |= CHOSEN
+            known |= set(CHOSEN)
         params = [Param(key, value) for key, value in settings.items() if key not in known]
         tags = {f"current.{key}": settings[key] for key in _changeable(record)}
         tags |= {"mlflow.runName": record.name, "error": ledger.error or ""}
@@ -168,7 +167,8 @@ def _tables(study: dict[str, str]) -> set[str]:
 
 def _changeable(record: EnsembleRecord) -> set[str]:
     """Return the settings that may differ from those that the record's run was first given."""
-    return MAY_CHANGE | CHOSEN if record.settings.until_converged or record.rounds else MAY_CHANGE
+    is_chosen = record.settings.until_converged or record.rounds
+    return MAY_CHANGE | set(CHOSEN if is_chosen else ())
 
 
 def _params(record: EnsembleRecord) -> dict[str, str]:
