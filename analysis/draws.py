@@ -19,7 +19,7 @@ from manymaps.errors import InputError, suggestion
 from manymaps.sampler.target.around import plan_around
 from manymaps.scoring.engine import connect
 from manymaps.scoring.views import Views
-from manymaps.store.scan import KEYS, Array, shard_plans
+from manymaps.store.scan import BLOCK_ROWS, KEYS, Array, shard_plans
 from manymaps.store.shards import read_base
 
 if TYPE_CHECKING:
@@ -213,12 +213,17 @@ class Draws:
     def ranked_shares(self, share: str, every: int) -> Array:
         """Return each plan's district shares in order, as [plan, rank], chain after chain."""
         rows = self.views.scan(self.record, "districts", every)
-        return self.rank(rows, share)
+        return self.rank(rows, share, self._count(every))
 
-    def rank(self, districts: Any, share: str) -> Array:
+    def rank(self, districts: Any, share: str, plans: int = 1) -> Array:
         """Sort the shares of each plan in rows like those of `districts`. NaN comes last."""
-        column = self._query(districts, self.share_sql(share))[0].to_numpy()
-        return np.sort(column.reshape(-1, self.settings.districts))
+        shares = np.empty((plans, self.settings.districts))
+        with self.results.reading():
+            self._connection.register("scanned", districts)
+            rows = self._connection.sql(self.share_sql(share)).to_arrow_reader(BLOCK_ROWS)
+            _fill(shares.reshape(1, -1), rows)
+        shares.sort()
+        return shares
 
     def split(self, values: Array, every: int) -> list[Array]:
         """Split values for every `every`-th step of the ensemble into an array for each chain."""
@@ -242,11 +247,8 @@ class Draws:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         return connect(threads=1)  # during a run, the other cores have chains
 
-    def _query(self, rows: Any, query: str) -> pa.Table:
-        """Run a query in which `scanned` is one scan or Arrow table. Its rows keep their order."""
-        with self.results.reading():
-            self._connection.register("scanned", rows)
-            return self._connection.sql(query).to_arrow_table()
+    def _count(self, every: int) -> int:
+        return sum(steps // every for steps in self.steps)
 
     def share_sql(self, share: str) -> str:
         """Return a query for each district's share, and refuse a share that the ensemble lacks."""
@@ -264,21 +266,30 @@ class Draws:
         if None not in wanted:
             table, where = "outcomes", reduce(or_, (pc.field("election") == e for e in elections))
         names = list(dict.fromkeys(each.score for each in scores))
-        rows = sum(steps // every for steps in self.steps) * len(elections)
-        columns, start = {name: np.empty(rows) for name in names}, 0
-        for batch in self.views.scan(self.record, table, every).scanner(names, where).to_reader():
-            for name, values in columns.items():
-                values[start : start + len(batch)] = batch[name].to_numpy(zero_copy_only=False)
-            start += len(batch)
+        columns = np.empty((len(names), self._count(every), len(elections)))
+        rows = self.views.scan(self.record, table, every).scanner(names, where).to_reader()
+        _fill(columns.reshape(len(names), -1), rows)
         return {
-            each: columns[each.score][elections.index(each.election) :: len(elections)]
+            each: columns[names.index(each.score), :, elections.index(each.election)]
             for each in scores
         }
 
     def _defined_series(self, columns: dict[Score, Array], every: int) -> Iterator[Series]:
         for score, values in columns.items():
             if not np.isnan(values).all():
-                yield Series(score, every, self.split(values, every))
+                # A copy, so that a caller who keeps one score does not keep all the others.
+                yield Series(score, every, self.split(values.copy(), every))
+
+
+def _fill(columns: Array, rows: pa.RecordBatchReader) -> None:
+    """Copy rows into an array of [column, row], a batch at a time. NULL becomes NaN."""
+    start = 0
+    for batch in rows:
+        for column, values in zip(columns, batch.columns, strict=True):
+            column[start : start + len(batch)] = values.to_numpy(zero_copy_only=False)
+        start += len(batch)
+    assert start == columns.shape[1]
+    pa.default_memory_pool().release_unused()  # or reading would add to the caller's peak
 
 
 def _groups(by_election: dict[str | None, list[Score]], size: int) -> Iterator[list[Score]]:

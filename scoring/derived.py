@@ -16,7 +16,7 @@ from manymaps.errors import StoreError
 from manymaps.scoring.engine import definition, identifier, nullable, run_sql
 from manymaps.scoring.expressions.syntax import nodes, select_list
 from manymaps.scoring.plan_rows import PlanRows
-from manymaps.store.backends.folder import digest
+from manymaps.store.backends.folder import digest, one_array
 from manymaps.store.records import Derivation, Ledger, StateRecord
 from manymaps.store.scan import Array
 
@@ -185,7 +185,7 @@ def _evaluate(
     }
     query = f"SELECT {', '.join(map(identifier, wanted))} FROM ({definition(formulas)})"
     rows = run_sql(query, {table: pa.table(inputs)}, **parameters)
-    return {name: rows[name].combine_chunks() for name in wanted}
+    return {name: one_array(rows[name]) for name in wanted}
 
 
 def refuse_stale_scores(state: StateRecord, name: str, ledger: Ledger) -> None:

@@ -32,8 +32,13 @@ class _OpenShard:
 
     def scores(self, tables: list[dict[str, str]]) -> list[Columns] | None:
         """Read tables of columns that are stored by plan. Return None if any column is not."""
-        found = [{name: self.of_plan(stored) for name, stored in each.items()} for each in tables]
-        return None if any(each is None for table in found for each in table.values()) else found
+        found: list[Columns] = [{} for _ in tables]
+        for columns, names in zip(found, tables, strict=True):
+            for name, stored in names.items():
+                columns[name] = self.of_plan(stored)
+                if columns[name] is None:
+                    return None
+        return found
 
     @cached_property
     def first_step(self) -> Array:
@@ -43,10 +48,11 @@ class _OpenShard:
     @cached_property
     def sums(self) -> Sums:
         """All that is stored of the plans."""
-        read, taken = self._open("districts"), None
-        rows = PlanRows.of(np.asarray(read("first_step")), np.asarray(read("district")) - 1)
-        if self._chosen is not None:
-            rows, taken = rows.only(self._chosen)
+        read = self._open("districts")
+        first_step, district = np.asarray(read("first_step")), np.asarray(read("district")) - 1
+        if self.steps.step == 1:
+            return Sums(PlanRows.of(first_step, district), read, self.of_plan)
+        rows, taken = PlanRows.at(first_step, district, _array(self.steps))
         return Sums(rows, partial(_taken, read, taken), self.of_plan)
 
     def plans_at(self, steps: Array) -> Array:
@@ -55,11 +61,15 @@ class _OpenShard:
 
     @cached_property
     def _chosen(self) -> Array | None:
-        if (steps := self.steps).step == 1:
+        """The rows of `plans` that hold at the steps, or None if all do."""
+        if self.steps.step == 1:
             return None
         first_step = np.asarray(self._open("plans")("first_step"))
-        wanted = np.arange(steps.start, steps.stop, steps.step)
-        return np.unique(np.searchsorted(first_step, wanted, "right") - 1)
+        return np.unique(np.searchsorted(first_step, _array(self.steps), "right") - 1)
+
+
+def _array(steps: range) -> Array:
+    return np.arange(steps.start, steps.stop, steps.step)
 
 
 def _taken(read: Read, rows: Array | None, name: str) -> pa.Array | None:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from manymaps.sampler.core.precision import FRACTION, LARGEST_TERM
-from manymaps.store.scan import Array
+from manymaps.store.scan import Array, row_finder
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class PlanRows:
         """Group rows of changes by their steps."""
         ends_a_plan = np.append(first_step[1:] != first_step[:-1], True)
         return PlanRows(district.astype(np.uint16, copy=False), np.flatnonzero(ends_a_plan) + 1)
+
+    @staticmethod
+    def at(first_step: Array, district: Array, steps: Array) -> tuple["PlanRows", Array]:
+        """Group just the rows that hold at some evenly spaced steps. Also return which those are."""
+        holds = np.zeros(len(district), bool)
+        holds[row_finder(first_step, district)(steps)] = True
+        rows = np.flatnonzero(holds)
+        return PlanRows.of(np.searchsorted(steps, first_step[rows]), district[rows]), rows
 
     @staticmethod
     def joined(parts: Sequence["PlanRows"]) -> "PlanRows":
@@ -45,13 +53,6 @@ class PlanRows:
     def begins(self) -> Array:
         """By row: the first plan that has it."""
         return np.repeat(np.arange(len(self.stop)), np.diff(self.stop, prepend=0))
-
-    def only(self, plans: Array) -> tuple["PlanRows", Array]:
-        """Keep some plans, given by their ascending numbers. Also return the rows that they have."""
-        earlier = np.bincount(plans + 1, minlength=len(self.stop) + 1).cumsum()
-        begins = earlier.take(self.begins)
-        rows = np.flatnonzero(earlier.take(self._ends) > begins)
-        return PlanRows.of(begins[rows], self.district[rows]), rows
 
     def total(self, values: Array) -> Array:
         """Each plan's sum over its districts; missing if any district's value is.

@@ -179,11 +179,12 @@ def row_finder(first_step: Array, slot: Array) -> Callable[[Array], Array]:
 
     def rows_at(steps: Array) -> Array:
         every = steps[1] - steps[0] if len(steps) > 1 else 1
-        begun = first_step <= steps[-1]
-        since = np.maximum(first_step[begun] - steps[0] + every - 1, 0) // every
-        latest = np.zeros(len(steps) * slots, np.int32)
-        np.maximum.at(latest, since * slots + slot[begun], row[begun])
-        return np.maximum.accumulate(latest.reshape(-1, slots), axis=0).ravel()
+        # The first of the steps that each row is in time for. A spare one takes the later rows.
+        since = (first_step - (steps[0] - every + 1)) // every
+        np.clip(since, 0, len(steps), out=since)
+        latest = np.zeros((len(steps) + 1, slots), np.int32)
+        np.maximum.at(latest.ravel(), since * slots + slot, row)
+        return np.maximum.accumulate(latest[:-1], axis=0).ravel()
 
     return rows_at
 

@@ -75,8 +75,9 @@ def _unpacked(lengths: pa.BinaryArray) -> tuple[NDArray[Any], NDArray[Any]]:
     values = data[is_last].astype(np.int32)
     higher = np.flatnonzero(~is_last)  # the few digits that are not a length's last
     owner = higher - np.arange(len(higher))
-    shift = 7 * (np.searchsorted(owner, owner, "right") - np.arange(len(higher)))
-    np.add.at(values, owner, ((data[higher] - 128) << shift).astype(np.int32))
+    shift, longer = np.full(len(higher), 7, np.int32), np.flatnonzero(~is_last.take(higher + 1))
+    shift[longer] *= np.searchsorted(owner, owner[longer], "right") - longer
+    np.add.at(values, owner, (data.take(higher) - 128) << shift)
     offset = offset - offset[0]
     return offset - np.searchsorted(higher, offset).astype(np.int32), values
 

@@ -62,7 +62,8 @@ def test_totals_and_extremes_are_those_of_whole_plans():
     ]
     redrawn.insert(0, np.arange(7))
     district = np.concatenate(redrawn)
-    rows = PlanRows.of(np.repeat(np.arange(len(redrawn)), [*map(len, redrawn)]), district)
+    first_step = np.repeat(np.arange(len(redrawn)), [*map(len, redrawn)])
+    rows = PlanRows.of(first_step, district)
     values = random.normal(size=len(district)) * 10.0 ** random.integers(-3, 12, len(district))
     values[random.integers(7, len(values), 30)] = [np.nan, 1e16, -np.inf] * 10
     plans, held = [], np.zeros(7)
@@ -80,8 +81,8 @@ def test_totals_and_extremes_are_those_of_whole_plans():
     assert 0.05 < np.isnan(totals).mean() < 0.95
     np.testing.assert_array_equal(rows.total(values), totals)
     np.testing.assert_array_equal(rows.largest(values), np.nanmax(plans, axis=1))
-    chosen = np.sort(random.choice(len(plans), 200, replace=False))
-    fewer, kept = rows.only(chosen)
+    chosen = np.arange(3, len(plans), 5)
+    fewer, kept = PlanRows.at(first_step, district, chosen)
     np.testing.assert_array_equal(fewer.total(values[kept]), totals[chosen])
     np.testing.assert_array_equal(fewer.largest(values[kept]), np.nanmax(plans, axis=1)[chosen])
 

@@ -75,8 +75,8 @@ class Folder:
 
         def read_column(column: str) -> pa.Array | None:
             with self._reading(name):
-                table = parquet.read([column], use_threads=False).combine_chunks()
-            return table[0].chunk(0) if table.num_columns else None
+                table = parquet.read([column], use_threads=False)
+            return one_array(table[0]) if table.num_columns else None
 
         return read_column
 
@@ -123,6 +123,11 @@ class Folder:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
+    """Return a table's column as an array, which is not copied if it is in one piece."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def digest(*values: object) -> str:
