@@ -18,6 +18,7 @@ from manymaps.sampler.core.rules import (
     BEST,
     FALL_COUNT,
     LOG_FALL_SUM,
+    MERIT,
     REASONS,
     Climb,
     Rules,
@@ -36,6 +37,8 @@ LOG_ROWS, LOG_RUNS = 240_000, 6_000_000
 PATIENCE, PATIENCE_TO_STAY = 100_000, 20_000_000
 # Steering is the search, by short bursts, for a start plan that keeps the rules.
 STEERING_BURST, STEERING_EFFORT = 5, 400_000_000
+# A hierarchy can leave it no way forward, so after so many steps with no gain it takes a new plan.
+STEERING_STALL = 10_000
 # Annealing first takes TRIAL_STEPS steps per district, to find how much a worse proposal typically
 # lowers the merit. It begins at SHARE_OF_FALL times that temperature, and ends COOLING times cooler.
 SHARE_OF_FALL, TRIAL_STEPS, COOLING = 0.5, 20, 50
@@ -160,7 +163,7 @@ class ChainSpec:
         if not method.can_search and not method.steers_itself:
             method = ReCom(ReComSettings(state=method.settings.state), problem)
         rules = problem.steering.rules._replace(climb=Climb(STEERING_BURST))
-        step, effort = 0, STEERING_EFFORT
+        step, effort, merit, gained_at = 0, STEERING_EFFORT, None, 0
         while broken := self.broken_rules(plan):
             if effort <= 0:
                 raise InputError(
@@ -174,6 +177,10 @@ class ChainSpec:
                 int(budget.step),
                 int(budget.effort) - 100_000,
             )
+            if merit != state.saved[BEST_OUTPUTS][MERIT]:
+                merit, gained_at = state.saved[BEST_OUTPUTS][MERIT], step
+            elif method.steers_itself and step - gained_at >= STEERING_STALL:
+                plan, merit = method.random_start(stream_key(key, "start", step)), None
         return plan
 
     def _search(self, key: int, at: Checkpoint, stop: int) -> Checkpoint:

@@ -13,6 +13,7 @@ from oracles import connected_plans, follows
 PEOPLE = [3, 1, 2, 4, 2, 0, 3, 1, 5, 2, 1, 3]
 COUNTIES = "AABBAABBCCCC"
 TOWNS = "ppqrsqqr.ttt"  # "." is in no town, and q lies in two counties
+ZONES = "wwwxwwwxyyzz"  # w is large, so merge-split looks inside it only half the time
 
 
 def small_state():
@@ -22,7 +23,7 @@ def small_state():
     for node, data in graph.nodes(data=True):
         town = None if TOWNS[node] == "." else TOWNS[node]
         data.update(county=COUNTIES[node], town=town, minority=PEOPLE[node] * (node % 4 < 2))
-        data.update(area=1.0, boundary_node=True, boundary_perim=1.0)
+        data.update(zone=ZONES[node], area=1.0, boundary_node=True, boundary_perim=1.0)
     for a, b, data in graph.edges(data=True):
         data["shared_perim"] = 1.0 + (a * a + 3 * b) % 5
     return graph
@@ -104,6 +105,10 @@ def minority(district):
     return sum(PEOPLE[node] for node in district if node % 4 < 2)
 
 
+def perimeter(district):
+    return len(district) + nx.cut_size(small_state(), district, weight="shared_perim")
+
+
 # Each case has a study's keys, and the same target for `exact_law`.
 WEIGHTS = {"weights": {"name": "w", "sql": "length"}}, {"weight": "shared_perim"}
 GAMMA = ({"gamma": 0.7},) * 2
@@ -116,6 +121,16 @@ RULE = (
     {"rule": lambda parts: max(map(minority, parts)) <= 7},
 )
 COUNTY, TOWN = ({"hierarchy": ["county"]},) * 2, ({"hierarchy": ["county", "town"]},) * 2
+ZONE = ({"hierarchy": ["zone"]},) * 2
+# The Cycle Walk keeps up a sum over cut edges as it goes, but must measure the plan for its splits.
+PERIMETER = (
+    {"energy": "0.002 * sum(perimeter^2)"},
+    {"energy": lambda parts: 0.002 * sum(perimeter(part) ** 2 for part in parts)},
+)
+SPLITS = (
+    {"energy": "0.5 * county_district_pairs"},
+    {"energy": lambda parts: 0.5 * sum(len({COUNTIES[node] for node in part}) for part in parts)},
+)
 TEMPERING = {"tempering": 3}, {}
 CASES = {
     "plain": [],
@@ -126,6 +141,9 @@ CASES = {
     "rule": [RULE],
     "county": [COUNTY],
     "town": [TOWN],
+    "zone": [ZONE],
+    "perimeter": [PERIMETER],
+    "splits": [SPLITS],
     "tempering": [GAMMA, ENERGY, TEMPERING],
     "all": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN],
     "all, tempered": [WEIGHTS, GAMMA, ENERGY, RULE, TOWN, TEMPERING],
@@ -137,7 +155,10 @@ METHODS = {"merge-split": {"thin": 36}, "cycle-walk": {"thin": 18, "proposals_pe
 
 def small_study(folder, method, case, **more):
     keys = {key: value for part, _ in CASES[case] for key, value in part.items()}
-    keys |= {"method": method, "districts": 4, "tolerance": 0.5, **METHODS[method], **more}
+    keys |= {"method": method, "districts": 4, "tolerance": 0.5, **METHODS[method]}
+    if "hierarchy" in keys:
+        keys["thin"] = 18  # a step of merge-split then makes many proposals
+    keys |= more
     return graph_study(small_state(), folder, {"county": "county", "tallies": ["minority"]}, **keys)
 
 

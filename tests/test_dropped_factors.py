@@ -15,26 +15,27 @@ from helpers import ROOT
 
 import manymaps
 
-MERGE, CYCLE = "methods/merge_split.py", "methods/cycle_walk/method.py"
-ACCEPTANCE, BOTH = "target/acceptance.py", ("merge-split", "cycle-walk")
-OLD_FAVOUR = "_draw(target, space, merged.tail[link], wanted, draw(key, 4), budget)[1]"
-# Each factor's file, its text there, what stands for it when it is dropped, and a case that has it.
+MERGE, CYCLE = "methods/merge_split.py", "methods/cycle_walk/visit.py"
+ACCEPTANCE, LADDER = "target/acceptance.py", "target/tempering.py"
+BOTH = ("merge-split", "cycle-walk")
+OLD_WEIGHT = "_draw(target, space, tail, wanted, draw(key, 4), budget)[1]"
+TOO_LARGE = "hierarchy.units[hierarchy.region[0, tail]] > old_largest"
+BETA_GAP = "(targets[high].beta - targets[low].beta)"
+# Each factor's file, its text there, what stands for it when it is dropped, and cases that have it.
 FACTORS = {
-    "c'": (MERGE, "new_favour * total", "1.0 * total", "plain"),
-    "W / W'": (MERGE, "(total - chance + new_chance)", "total", "plain"),
-    "c": (MERGE, OLD_FAVOUR, "0.0", "plain"),
-    "merge-split's guess": (MERGE, "(new_loss - loss)", "0.0", "gamma"),
-    "S / S'": (CYCLE, "math.log(cut.ratio)", "0.0", "county"),  # 1 without a hierarchy
-    "Q / Q'": (CYCLE, "math.log(chance / new_chance)", "0.0", "plain"),
-    "the Cycle Walk's guess": (CYCLE, "(new_loss - loss)", "0.0", "gamma"),
-    "the energy": (ACCEPTANCE, "(before - energy(ruled))", "0.0", "energy"),
-    "the determinants": (ACCEPTANCE, "target.gamma * surprise", "0.0", "gamma"),
-    "the swap's ratio": (
-        "target/tempering.py",
-        "(targets[high].beta - targets[low].beta)",
-        "0.0",
-        "tempering",
-    ),
+    "c'": (MERGE, "new_weight * total", "1.0 * total", ["plain", "all"]),
+    "W / W'": (MERGE, "(total - chance + new_chance)", "total", ["plain", "all"]),
+    "c": (MERGE, OLD_WEIGHT, "0.0", ["plain", "all"]),
+    "the chance that the link's region is opened": (MERGE, TOO_LARGE, "False", ["zone"]),
+    "the old tree's limit": (MERGE, "0.0 if is_linked else old_largest", "ANY_SIZE", ["zone"]),
+    "merge-split's guess": (MERGE, "(new_loss - loss)", "0.0", ["gamma", "all"]),
+    "S / S'": (CYCLE, "math.log(cut.ratio)", "0.0", ["county", "all"]),  # 1 without a hierarchy
+    "Q / Q'": (CYCLE, "math.log(chance / new_chance)", "0.0", ["plain", "all"]),
+    "the Cycle Walk's guess": (CYCLE, "(new_loss - loss)", "0.0", ["gamma", "all"]),
+    "the energy, from sums": (CYCLE, "(present - proposed)", "0.0", ["energy", "perimeter", "all"]),
+    "the energy, from the plan": (ACCEPTANCE, "(before - energy(ruled))", "0.0", ["splits"]),
+    "the determinants": (ACCEPTANCE, "target.gamma * surprise", "0.0", ["gamma", "all"]),
+    "the swap's ratio": (LADDER, BETA_GAP, "0.0", ["tempering", "all, tempered"]),
 }
 SCRIPT = """
 import json, pathlib, sys
@@ -65,15 +66,15 @@ def replace_once(path, old, new):
 @pytest.mark.long
 def test_a_chain_without_a_factor_does_not_follow_its_target(tmp_path):
     copy = shutil.copytree(Path(manymaps.__file__).parent, tmp_path / "manymaps") / "sampler"
-    replace_once(copy / "target/target.py", "if the edge is cut\n", "\n    dropped: int = 0\n")
+    replace_once(copy / "target/target.py", "units than this\n", "\n    dropped: int = 0\n")
     runs = {("nothing", method, "all"): 0 for method in BOTH}
-    for number, (name, (file, text, without, case)) in enumerate(FACTORS.items(), 1):
-        target = "targets[0]" if case == "tempering" else "target"
+    runs |= {("nothing", method, case): 0 for method in BOTH for case in ("zone", "splits")}
+    for number, (name, (file, text, without, cases)) in enumerate(FACTORS.items(), 1):
+        target = "targets[0]" if file == LADDER else "target"
         switch = f"({without} if {target}.dropped == {number} else {text})"
         replace_once(copy / file, text, switch)
         for method in {MERGE: BOTH[:1], CYCLE: BOTH[1:]}.get(file, BOTH):
-            runs[name, method, case] = number
-            runs[name, method, "all, tempered" if case == "tempering" else "all"] = number
+            runs |= {(name, method, case): number for case in cases}
     jobs = [
         (number, method, case, 2_000 if "temper" in case else 20_000)
         for (_, method, case), number in runs.items()

@@ -29,8 +29,8 @@ from manymaps.sampler.target import determinant
 from manymaps.sampler.target.audit import LevelAudit
 from manymaps.sampler.target.method import TargetChain
 from manymaps.sampler.target.settings import target_of
-from manymaps.sampler.trees.cells import terrain_of
 from manymaps.sampler.trees.hierarchy import find_breach, nested_regions
+from manymaps.sampler.trees.nested_graph import nested_graph
 
 AGREE = 1e-3
 LEVELS = ["county", "town"]
@@ -40,6 +40,11 @@ LEVELS = ["county", "town"]
 @pytest.mark.parametrize("method", METHODS)
 def test_a_chain_follows_its_target(tmp_path, method, case):
     assert agreement(tmp_path, method, case, 20_000) > AGREE
+
+
+@pytest.mark.parametrize(("method", "case"), [("merge-split", "zone"), ("cycle-walk", "perimeter")])
+def test_a_chain_follows_its_target_where_it_takes_a_short_cut(tmp_path, method, case):
+    assert agreement(tmp_path, method, case, 10_000) > AGREE
 
 
 def test_a_ladder_follows_the_target_of_its_top_rung(tmp_path):
@@ -77,11 +82,11 @@ def in_arrays(graph, levels):
 @pytest.mark.parametrize("levels", [[], LEVELS])
 def test_tree_counts_are_kirchhoffs(levels):
     graph = towns(24)
-    terrain = terrain_of(*in_arrays(graph, levels))
+    nested = nested_graph(*in_arrays(graph, levels))
     plan = (np.arange(len(graph)) // 24 >= 7).astype(int)
-    space, scale = determinant.empty_elimination(terrain), np.log(1000)
+    space, scale = determinant.empty_elimination(nested), np.log(1000)
     for number, district in enumerate(districts_of(plan)):
-        found = determinant.log_trees(terrain, partition(plan, 2), np.uint32(number), space)
+        found = determinant.log_trees(nested, partition(plan, 2), np.uint32(number), space)
         expected = log_trees(graph, district, levels, "shared_perim") - (len(district) - 1) * scale
         assert found == pytest.approx(expected, rel=1e-10)
 
@@ -152,7 +157,8 @@ def test_random_starts_keep_the_hierarchy_and_the_rules(tmp_path, method, frozen
     chain = manymaps.Chain(study)
     units = chain._setup.state.graph.unit.astype(int)
     plans = [chain._spec.start(number).assignment[np.argsort(units)] for number in range(4)]
-    assert len({plan.tobytes() for plan in plans}) == 4
+    # The frozen district leaves few plans, and one of them comes up a fifth of the time.
+    assert len({plan.tobytes() for plan in plans}) >= (2 if frozen else 4)
     people, minority = (
         np.array([graph.nodes[n][key] for n in graph]) for key in ("population", "minority")
     )

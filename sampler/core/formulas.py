@@ -92,11 +92,16 @@ def set_term(
 @kernel
 def evaluate(formulas: Formulas, values: Values, plan: Partition) -> None:
     """Bring the plan's registers up to date. Only the districts that changed are measured."""
-    registers, aggregates = values.registers, formulas.aggregates
     for i in range(values.waiting[-1]):
         _measure(formulas, values, plan, u32(values.waiting[i]))
     values.waiting[-1] = 0
+    combine(formulas, values)
 
+
+@kernel
+def combine(formulas: Formulas, values: Values) -> None:
+    """Fill the plan's registers from the districts' terms and overlaps."""
+    registers, aggregates = values.registers, formulas.aggregates
     measures, register = values.overlaps.measures, len(formulas.scale)
     for column in range(len(measures)):
         for measure in range(3):
@@ -121,10 +126,16 @@ def _measure(formulas: Formulas, values: Values, plan: Partition, district: int)
     place_district(formulas.regions, values.overlaps, district, runs)
     if values.age[district] == OLD and len(formulas.aggregates):
         district_sums(formulas.terms, runs, values.scratch, values.sums)
-        for column in range(len(formulas.scale)):
-            values.registers[column] = values.sums[column] / formulas.scale[column]
-        run_program(formulas.district_code, values.registers)
-        for aggregate in range(len(formulas.aggregates)):
-            term = values.registers[formulas.aggregates[aggregate, 0]]
-            set_term(formulas, values, aggregate, district, term)
+        set_sums(formulas, values, district, values.sums)
     values.age[district] = CURRENT
+
+
+@kernel
+def set_sums(formulas: Formulas, values: Values, district: int, sums: Array) -> None:
+    """Give a district the terms that follow from these sums."""
+    for column in range(len(formulas.scale)):
+        values.registers[column] = sums[column] / formulas.scale[column]
+    run_program(formulas.district_code, values.registers)
+    for aggregate in range(len(formulas.aggregates)):
+        term = values.registers[formulas.aggregates[aggregate, 0]]
+        set_term(formulas, values, aggregate, district, term)

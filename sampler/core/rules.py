@@ -13,9 +13,11 @@ from manymaps.sampler.core.formulas import (
     OLD_OVERLAPS,
     Formulas,
     Values,
+    combine,
     empty_values,
     evaluate,
     outdate,
+    set_sums,
     set_term,
 )
 from manymaps.sampler.core.merged_pair import MergedPair, split, undo_split
@@ -131,19 +133,60 @@ def try_split(ruled: RuleState, merged: MergedPair, plan: Partition, a: int, b: 
         return MOVED
     for side, district in enumerate((u32(a), u32(b))):
         ruled.was_old[side] = values.age[district] == OLD
-        for aggregate in range(len(values.terms)):
-            values.terms[aggregate, len(values.age) + side] = values.terms[aggregate, district]
+        _save_terms(values, side, district)
         outdate(values, district, OLD)
     evaluate(rules.formulas, values, plan)
     for output in range(len(rules.outputs)):
         ruled.outputs[BEFORE, output] = ruled.outputs[PRESENT, output]
         ruled.outputs[PRESENT, output] = values.registers[rules.outputs[output]]
-    for rule in range(len(rules.conditions)):
-        if values.registers[rules.conditions[rule]] != 1:  # false, or NULL
+    if _keeps_rules(ruled):
+        return MOVED
+    take_back(ruled, merged, plan, a, b)
+    return REJECTED
+
+
+@kernel
+def _keeps_rules(ruled: RuleState) -> bool:
+    """Whether the registers keep every rule. The first that they break counts as a rejection."""
+    for rule, condition in enumerate(ruled.rules.conditions):
+        if ruled.values.registers[condition] != 1:  # false, or NULL
             ruled.rejections[FIRST_RULE + rule] += 1
-            take_back(ruled, merged, plan, a, b)
-            return REJECTED
-    return MOVED
+            return False
+    return True
+
+
+@kernel
+def _save_terms(values: Values, side: int, district: int) -> None:
+    for aggregate in range(len(values.terms)):
+        values.terms[aggregate, len(values.age) + side] = values.terms[aggregate, district]
+
+
+@kernel
+def _restore_terms(formulas: Formulas, values: Values, side: int, district: int) -> None:
+    for aggregate in range(len(values.terms)):
+        term = values.terms[aggregate, len(values.age) + side]
+        set_term(formulas, values, aggregate, district, term)
+
+
+@kernel
+def can_try_sums(ruled: RuleState) -> bool:
+    """Whether `try_sums` applies: nothing needs fragments or overlaps, or waits to be measured."""
+    formulas = ruled.rules.formulas
+    needs_units = formulas.terms.has_counties or len(formulas.regions.piece) > 0
+    return not (needs_units or ruled.values.waiting[-1])
+
+
+@kernel
+def try_sums(ruled: RuleState, a: int, b: int, sums: Array) -> tuple[bool, float]:
+    """Whether the plan would keep the rules if a and b had these two rows of sums; and its energy."""
+    formulas, values = ruled.rules.formulas, ruled.values
+    for side, district in enumerate((u32(a), u32(b))):
+        _save_terms(values, side, district)
+        set_sums(formulas, values, district, sums[side])
+    combine(formulas, values)
+    for side, district in enumerate((u32(a), u32(b))):
+        _restore_terms(formulas, values, side, district)
+    return _keeps_rules(ruled), values.registers[ruled.rules.outputs[ENERGY]]
 
 
 @kernel
@@ -154,9 +197,7 @@ def take_back(ruled: RuleState, merged: MergedPair, plan: Partition, a: int, b: 
     if ruled.rules.is_idle:
         return
     for side, district in enumerate((u32(a), u32(b))):
-        for aggregate in range(len(values.terms)):
-            term = values.terms[aggregate, len(values.age) + side]
-            set_term(formulas, values, aggregate, district, term)
+        _restore_terms(formulas, values, side, district)
         if ruled.was_old[side] or len(formulas.regions.piece):
             outdate(values, district, OLD if ruled.was_old[side] else OLD_OVERLAPS)
     _copy(ruled.outputs[BEFORE], ruled.outputs[PRESENT])

@@ -3,7 +3,11 @@
 A step draws a cut edge e, then trees on the union of its two districts until one has balanced
 cuts, and cuts one. To weigh the way back, it draws a fresh tree on each old district and joins them
 by e. It accepts with the chance min(1, (W / W') · (c' / c) · g' / g), where W totals the chances of
-the cut edges, and c the favours of a tree's balanced cuts. The step is reversible on plans.
+the cut edges, and c the weights of a tree's balanced cuts. The step is reversible on plans.
+
+Drawing a tree inside a large region is slow. So each tree has a random limit, and its cuts count
+only in regions of at most that many units. The old tree has a limit too, and the step stays if that
+rules out e. Both directions of a move then need the same two limits, so the test is unchanged.
 """
 
 import math
@@ -33,19 +37,18 @@ from manymaps.sampler.target.meetings import relation
 from manymaps.sampler.target.method import TargetChain
 from manymaps.sampler.target.settings import TargetChainSettings
 from manymaps.sampler.target.target import Target, balanced_range
-from manymaps.sampler.trees.cells import (
-    Cells,
-    best_root,
-    gather,
-    keep_only,
-    list_seam,
-    mark_districts,
-    state_edge,
+from manymaps.sampler.trees.cells import best_root, gather, keep_only, lay_out_cell, list_seam
+from manymaps.sampler.trees.nested import (
+    ANY_SIZE,
+    Wanted,
+    draw_nested,
+    edge_above,
+    mark_nested_sides,
 )
-from manymaps.sampler.trees.nested import Wanted, draw_nested, edge_above, mark_nested_sides
 
 # A hierarchy rules out most proposals at once, so a step makes several. That is still reversible.
-MOVES_WITH_HIERARCHY = 8
+MOVES_WITH_HIERARCHY = 16
+LEAST_OPEN_CHANCE = 0.2  # that a tree looks for cuts inside a region, however large
 
 
 class MergeSplitSettings(TargetChainSettings, AroundSettings):
@@ -99,7 +102,7 @@ def _run(
     budget: Budget,
     log: ChangeLog,
 ) -> bool:
-    moves = MOVES_WITH_HIERARCHY if len(target.terrain.hierarchy.region) else 1
+    moves = MOVES_WITH_HIERARCHY if len(target.nested.hierarchy.region) else 1
     for _ in range(steps):
         moved = False
         for move in range(moves):
@@ -116,87 +119,95 @@ def _move(
     target: Target, tries: int, replica: Replica, space: Space, key: int, budget: Budget
 ) -> bool:
     """Propose one move, and test it; return whether the plan changed."""
-    plan, graph, cells = replica.plan, target.terrain.graph, space.cells
-    merged, edge = cells.merged, draw_cut_edge(replica.pairs, draw(key, 0))
-    a, b = u32(plan.district[graph.tail[edge]]), u32(plan.district[graph.head[edge]])
+    nested, cells = target.nested, space.cells
+    graph, hierarchy = nested.graph, nested.hierarchy
+    link = draw_cut_edge(replica.pairs, draw(key, 0))
+    tail, head, depth = graph.tail[link], graph.head[link], hierarchy.depth[link]
+    a, b = u32(replica.plan.district[tail]), u32(replica.plan.district[head])
     if is_frozen(replica.ruled, a, b):
         return False
-    # The edge must lie in every region that the districts share, or its tree is not nested.
-    hierarchy = target.terrain.hierarchy
-    shared, is_linked = relation(hierarchy, replica.meetings, a, b)
-    if shared != hierarchy.depth[edge] or is_passed_over(is_linked, draw(key, 6)):
+    # The way back must look for cuts in the region that holds the link.
+    old_largest = _largest_region(target, draw(key, 7))
+    if depth and hierarchy.units[hierarchy.region[0, tail]] > old_largest:
+        return False
+    # The link must lie in every region that the districts share, or its tree is not nested.
+    shared, is_linked = relation(replica.meetings, a, b)
+    if shared != depth or is_passed_over(is_linked, draw(key, 6)):
         replica.ruled.rejections[HIERARCHY] += 1
         return False
-    gather(target.terrain, plan, a, b, cells)
-    budget.effort -= merged.size[NODES]
-    least, most = balanced_range(target, merged.size[POPULATION])
-    wanted = Wanted(least, most, not is_linked)
-    mark_districts(cells, plan, b, space.side)
-    seam, link = space.seam[: list_seam(cells, space.side, space.seam)], u32(0)
-    for each in seam:
-        link = each if state_edge(cells, each) == edge else link
+    gather(nested, replica.plan, a, b, cells)
+    for cell in nested.of[: shared + 1, tail]:
+        lay_out_cell(nested, cells, cell)
+    budget.effort -= cells.merged.size[NODES]
+    least, most = balanced_range(target, cells.merged.size[POPULATION])
 
     # The union is the same on the way back, so drawing again favours neither direction.
-    root = best_root(cells)
+    root = best_root(nested, cells)
     for attempt in range(tries):
-        cuts, new_favour = _draw(target, space, root, wanted, draw(draw(key, 1), attempt), budget)
+        largest = 0.0 if is_linked else _largest_region(target, draw(draw(key, 8), attempt))
+        stream = draw(draw(key, 1), attempt)
+        cuts, new_weight = _draw(target, space, root, Wanted(least, most, largest), stream, budget)
         if cuts:
             break
         replica.ruled.rejections[NO_CUT] += 1
     else:
         return False
-    cut = _choose(target, space, cuts, new_favour * uniform(draw(key, 2)))
-    mark_nested_sides(cells, space.tree, cut, merged.side)
-    new_seam = space.new_seam[: list_seam(cells, merged.side, space.new_seam)]
-    outcome, a, b, log_ratio = apply_split(target, replica, cells, merged.side, a, b)
+    cut = _choose(target, space, cuts, new_weight * uniform(draw(key, 2)))
+    mark_nested_sides(nested, cells, space.tree, cut, space.side)
+    outcome, a, b, log_ratio = apply_split(target, replica, cells, space.side, a, b)
     if outcome != MOVED:
         return False
 
-    chance, loss = seam_totals(target, cells, seam)
-    new_chance, new_loss = seam_totals(target, cells, new_seam)
+    seam = space.seam[: list_seam(graph, cells, cells.was, space.seam)]
+    new_seam = space.new_seam[: list_seam(graph, cells, space.side, space.new_seam)]
+    chance, loss = seam_totals(target, seam)
+    new_chance, new_loss = seam_totals(target, new_seam)
     total = replica.pairs[TOTAL]
-    log_ratio += math.log(new_favour * total / (total - chance + new_chance))
+    log_ratio += math.log(new_weight * total / (total - chance + new_chance))
     log_ratio += target.beta * target.gamma * (new_loss - loss)
-    most_favour = math.exp(log_ratio) / uniform(draw(key, 3))  # that the old tree may have
-    # The link is one of the old tree's cuts, which often settles it before the tree is drawn.
-    if target.favour[edge] < most_favour:
-        keep_only(cells, seam, link)
-        favour = _draw(target, space, merged.tail[link], wanted, draw(key, 4), budget)[1]
+    most_weight = math.exp(log_ratio) / uniform(draw(key, 3))  # that the old tree's cuts may have
+    # The link is one of those cuts, which often settles it before the tree is drawn.
+    if target.cut_weight[link] < most_weight:
+        keep_only(nested, cells.walk, seam, link)
+        wanted = Wanted(least, most, 0.0 if is_linked else old_largest)
+        weight = _draw(target, space, tail, wanted, draw(key, 4), budget)[1]
         guess = new_loss - loss
-        if favour < most_favour and confirm(target, replica, space, a, b, guess, draw(key, 5)):
-            _count(target, cells, seam, -1, replica.pairs)
-            _count(target, cells, new_seam, 1, replica.pairs)
+        if weight < most_weight and confirm(target, replica, space, a, b, guess, draw(key, 5)):
+            for edge in seam:
+                add_chance(replica.pairs, edge, -target.chance[edge])
+            for edge in new_seam:
+                add_chance(replica.pairs, edge, target.chance[edge])
             return True
     decline(replica, cells, a, b)
     return False
 
 
 @kernel_part
+def _largest_region(target: Target, bits: int) -> float:
+    """A random limit on the units of the regions in which a tree looks for cuts."""
+    chance = uniform(bits)
+    return ANY_SIZE if chance < LEAST_OPEN_CHANCE else target.typical_region / chance
+
+
+@kernel_part
 def _draw(
     target: Target, space: Space, root: int, wanted: Wanted, stream: int, budget: Budget
 ) -> tuple[int, float]:
-    """Draw a tree from a root; return the number of its balanced cuts, and their favour."""
-    cells = space.cells
-    cuts, steps = draw_nested(cells, space.tree, root, wanted, target.terrain.weighted, stream)
+    """Draw a tree from a root; return the number of its balanced cuts, and their total weight."""
+    cuts, steps = draw_nested(target.nested, space.cells, space.tree, root, wanted, stream)
     budget.trees += 1
     budget.effort -= i64(steps) // 4 + 10
-    favour = 0.0
+    weight = 0.0
     for cut in space.tree.cuts[:cuts]:
-        favour += target.favour[state_edge(cells, edge_above(cells, cut))]
-    return cuts, favour
+        weight += target.cut_weight[edge_above(space.cells, cut)]
+    return cuts, weight
 
 
 @kernel_part
 def _choose(target: Target, space: Space, cuts: int, bar: float) -> int:
-    """The first of the tree's cuts at which their favours add up to `bar`."""
+    """The first of the tree's cuts at which their weights add up to `bar`."""
     for cut in space.tree.cuts[:cuts]:
-        bar -= target.favour[state_edge(space.cells, edge_above(space.cells, cut))]
+        bar -= target.cut_weight[edge_above(space.cells, cut)]
         if bar < 0:
             break
     return cut
-
-
-@kernel_part
-def _count(target: Target, cells: Cells, seam: Array, sign: int, table: Array) -> None:
-    for edge in seam:
-        add_chance(table, state_edge(cells, edge), sign * target.chance[state_edge(cells, edge)])

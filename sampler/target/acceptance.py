@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manymaps.jit import Array, kernel, kernel_part, u32, u64
-from manymaps.sampler.core.merged_pair import NODES, keep_first_number
+from manymaps.sampler.core.merged_pair import keep_first_number
 from manymaps.sampler.core.partition import Partition
 from manymaps.sampler.core.rules import (
     DECLINED,
@@ -30,10 +30,10 @@ from manymaps.sampler.target.determinant import (
 )
 from manymaps.sampler.target.meetings import Meetings, adopt, makes_cycle, meetings_of
 from manymaps.sampler.target.target import Target
-from manymaps.sampler.trees.cells import Cells, empty_cells, shared_cells, state_edge
+from manymaps.sampler.trees.cells import SECOND, Cells, empty_cells, units_of
 from manymaps.sampler.trees.nested import NestedTree, empty_nested_tree
 
-LINKED_PAIR_EVERY = 8
+LINKED_PAIR_EVERY = 32
 
 
 class Replica(NamedTuple):
@@ -52,7 +52,7 @@ class Space(NamedTuple):
     cells: Cells
     tree: NestedTree
     elimination: Elimination
-    side: Array  # by node: 0 or 1
+    side: Array  # by cell, in the proposed plan
     seam: Array  # the pair's edges between the sides
     new_seam: Array
     new_log_trees: Array  # of the two districts
@@ -60,14 +60,14 @@ class Space(NamedTuple):
 
 def empty_space(target: Target) -> Space:
     """Space for a step on any two districts."""
-    terrain = target.terrain
+    nested = target.nested
     return Space(
-        empty_cells(terrain),
-        empty_nested_tree(terrain),
-        empty_elimination(terrain, WIDEST_BAND if target.gamma else 0),
-        side=np.empty(len(terrain.graph.population), np.uint8),
-        seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),
-        new_seam=np.empty(len(terrain.graph.tail) + 1, np.uint32),
+        empty_cells(nested),
+        empty_nested_tree(nested),
+        empty_elimination(nested, WIDEST_BAND if target.gamma else 0),
+        side=np.zeros(len(nested.whole), np.uint8),
+        seam=np.empty(len(nested.graph.tail) + 1, np.uint32),
+        new_seam=np.empty(len(nested.graph.tail) + 1, np.uint32),
         new_log_trees=np.zeros(2),
     )
 
@@ -80,10 +80,10 @@ def replica_of(
     logs = np.zeros(districts)
     if target.gamma:
         logs[:] = [
-            log_trees(target.terrain, plan, u32(each), space.elimination)
+            log_trees(target.nested, plan, u32(each), space.elimination)
             for each in range(districts)
         ]
-    meetings = meetings_of(target.terrain.hierarchy, plan.district, districts)
+    meetings = meetings_of(target.nested.hierarchy, plan.district, districts)
     return Replica(plan, ruled, meetings, logs, pairs)
 
 
@@ -102,13 +102,13 @@ def is_passed_over(is_linked: bool, bits: int) -> bool:
     return is_linked and below(bits, LINKED_PAIR_EVERY) != 0
 
 
-@kernel_part
-def seam_totals(target: Target, cells: Cells, seam: Array) -> tuple[int, float]:
+@kernel
+def seam_totals(target: Target, seam: Array) -> tuple[int, float]:
     """The total chance of a seam's edges, and their total loss."""
     chance, loss = 0, 0.0
     for edge in seam:
-        chance += target.chance[state_edge(cells, edge)]
-        loss += target.loss[state_edge(cells, edge)]
+        chance += target.chance[edge]
+        loss += target.loss[edge]
     return chance, loss
 
 
@@ -118,15 +118,14 @@ def apply_split(
 ) -> tuple[int, int, int, float]:
     """Make two sides, cut from a nested tree, districts a and b, unless the target forbids it.
 
-    Returns the outcome, the districts of sides 0 and 1, and the logarithm of the energy's factor
+    Returns the outcome, the districts of the two sides, and the logarithm of the energy's factor
     in the ratio. A split that has MOVED must in the end be confirmed or declined.
     """
     merged, ruled = cells.merged, replica.ruled
-    for v in range(u64(merged.size[NODES])):
-        merged.side[v] = side[v]
-    shared_cells(cells, side)
+    for v, unit in enumerate(units_of(cells)):
+        merged.side[u64(v)] = side[unit] == SECOND
     a, b = keep_first_number(merged, replica.plan, a, b)
-    if makes_cycle(target.terrain.hierarchy, cells, a, b, replica.meetings):
+    if makes_cycle(target.nested.hierarchy, cells, side, a, b, replica.meetings):
         ruled.rejections[HIERARCHY] += 1
         return REJECTED, a, b, 0.0
     before = energy(ruled)
@@ -142,7 +141,7 @@ def confirm(
     if target.gamma:
         new, logs = space.new_log_trees, replica.log_trees
         for i in range(2):
-            new[i] = log_trees(target.terrain, replica.plan, u32(b if i else a), space.elimination)
+            new[i] = log_trees(target.nested, replica.plan, u32(b if i else a), space.elimination)
         surprise = (new[0] + new[1]) - (logs[a] + logs[b]) + loss
         if not passes(-target.beta * target.gamma * surprise, bits):
             return False

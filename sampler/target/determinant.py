@@ -11,9 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from manymaps.jit import Array, kernel, u32, u64
-from manymaps.sampler.core.merged_pair import NODES
 from manymaps.sampler.core.partition import END, Partition
-from manymaps.sampler.trees.cells import Cells, Terrain, empty_cells, gather, most_cells
+from manymaps.sampler.trees.cells import (
+    Cells,
+    empty_cells,
+    gather,
+    lay_out_cell,
+    parts_of,
+    wholes_of,
+)
+from manymaps.sampler.trees.nested_graph import NestedGraph
 
 WIDEST_BAND = 4096
 
@@ -29,11 +36,11 @@ class Elimination(NamedTuple):
     band: Array  # a ring of rows: the λ between a place and each of those just before it
 
 
-def empty_elimination(terrain: Terrain, widest: int = WIDEST_BAND) -> Elimination:
+def empty_elimination(nested: NestedGraph, widest: int = WIDEST_BAND) -> Elimination:
     """Space for any district of the graph. Only as much of the band as is needed is touched."""
-    count = most_cells(terrain)
+    count = len(nested.whole)
     return Elimination(
-        empty_cells(terrain),
+        empty_cells(nested),
         np.full(2, END, np.uint32),
         place=np.empty(count, np.uint32),
         order=np.empty(count + 1, np.uint32),
@@ -43,7 +50,7 @@ def empty_elimination(terrain: Terrain, widest: int = WIDEST_BAND) -> Eliminatio
 
 
 @kernel
-def log_trees(terrain: Terrain, plan: Partition, district: int, space: Elimination) -> float:
+def log_trees(nested: NestedGraph, plan: Partition, district: int, space: Elimination) -> float:
     """The logarithm of the count for a district, which must respect the hierarchy.
 
     It depends on the district's units alone, bit for bit.
@@ -52,44 +59,39 @@ def log_trees(terrain: Terrain, plan: Partition, district: int, space: Eliminati
     alone = Partition(
         plan.district, space.first_run, plan.run_stop, plan.next_run, plan.is_redrawn, plan.redrawn
     )
-    gather(terrain, alone, u32(0), u32(1), space.cells)
-    count = u64(space.cells.graph.size[NODES])
-    return _eliminate(space, count, _order(space, count), terrain.weighted)
+    gather(nested, alone, u32(0), u32(1), space.cells)
+    total = 0.0
+    for cell in wholes_of(space.cells):
+        lay_out_cell(nested, space.cells, cell)
+        parts = parts_of(nested, space.cells, cell)
+        total += _eliminate(nested, space, u64(len(parts)), _order(space, parts))
+    return total
 
 
 @kernel
-def _order(space: Elimination, count: int) -> int:
-    """Order each cell's parts breadth first, from a remote one; return the width of the band."""
-    walk, place, order = space.cells.walk, space.place, space.order
-    for cell in range(count):
-        place[cell] = END
-    first, width = u64(0), u64(1)
-    for cell in range(count):
-        if place[cell] != END:
-            continue
-        seed, stop = u32(cell), first
-        for _ in range(2):  # the first search only finds the remote one
-            for i in range(first, stop):
-                place[order[i]] = END
-            order[first], place[seed], space.reach[first] = seed, first, first
-            at, stop = first, first + u64(1)
-            while at < stop:
-                seed = order[at]
-                for slot in range(walk.first[seed], walk.first[seed + u64(1)]):
-                    other = u32(walk.arrow[slot])
-                    is_new = place[other] == END
-                    order[stop], space.reach[stop] = other, at
-                    place[other] = min(place[other], u32(stop))
-                    stop += u64(is_new)
-                at += u64(1)
-        first = stop
-    for i in range(count):
+def _order(space: Elimination, parts: Array) -> int:
+    """Order a cell's parts breadth first, from a remote one; return the width of the band."""
+    walk, place, order, seed = space.cells.walk, space.place, space.order, parts[0]
+    for _ in range(2):  # the first search only finds the remote one
+        for part in parts:
+            place[part] = END
+        order[0], place[seed], space.reach[0], stop = seed, 0, 0, u64(1)
+        for at in range(u64(len(parts))):
+            seed = order[at]
+            for slot in range(walk.first[seed], walk.stop[seed]):
+                other = u32(walk.arrow[slot])
+                is_new = place[other] == END
+                order[stop], space.reach[stop] = other, at
+                place[other] = min(place[other], u32(stop))
+                stop += u64(is_new)
+    width = u64(1)
+    for i in range(u64(len(parts))):
         width = max(width, i - u64(space.reach[i]))
     return width
 
 
 @kernel
-def _eliminate(space: Elimination, count: int, width: int, weighted: bool) -> float:
+def _eliminate(nested: NestedGraph, space: Elimination, count: int, width: int) -> float:
     walk, band, rows = space.cells.walk, space.band, u64(1)
     while rows <= width:
         rows *= u64(2)
@@ -101,10 +103,10 @@ def _eliminate(space: Elimination, count: int, width: int, weighted: bool) -> fl
     for step in range(count):
         i = count - u64(1) - step
         cell, row, span = space.order[i], (i & ring) * width, i - u64(space.reach[i])
-        for slot in range(walk.first[cell], walk.first[cell + u64(1)]):
+        for slot in range(walk.first[cell], walk.stop[cell]):
             arrow = walk.arrow[slot]
             other = u64(space.place[u32(arrow)])
-            weight = space.cells.graph.weight[arrow >> u64(32)] if weighted else 1.0
+            weight = nested.graph.weight[arrow >> u64(32)]
             band[row + (i - u64(1) - other if other < i else u64(0))] += weight * (other < i)
         degree = 0.0
         for s in range(span):
@@ -115,7 +117,7 @@ def _eliminate(space: Elimination, count: int, width: int, weighted: bool) -> fl
                 joined, rest = ((i - u64(1) - s) & ring) * width, row + s + u64(1)
                 for t in range(span - s - u64(1)):
                     band[joined + t] += share * band[rest + t]
-        product *= degree if span else 1.0  # the last of a cell's parts is its tree's root
+        product *= degree if span else 1.0  # the last part is the tree's root
         if not 1e-200 < product < 1e200:
             total, product = total + math.log(product), 1.0
     return total + math.log(product)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from manymaps.jit import Array
 from manymaps.sampler.core.budget import NEVER, Budget
@@ -25,9 +25,12 @@ STEERING_STEP_EFFORT = 2_000  # what it costs to take one step from Python, in u
 class TargetChain(Method[OwnSettings]):
     """A chain that keeps nothing between steps but its plan, and what follows from that."""
 
+    # How likely an edge inside a region is to be chosen, relative to one between regions.
+    inner_chance: ClassVar[float] = 1.0
+
     def __init__(self, settings: OwnSettings, problem: Problem) -> None:
         super().__init__(settings, problem)
-        self.target = compile_target(settings, problem)
+        self.target = compile_target(settings, problem, self.inner_chance)
         self.steers_itself = bool(settings.hierarchy)
 
     @abstractmethod

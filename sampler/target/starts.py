@@ -14,9 +14,15 @@ from manymaps.sampler.core.frozen import Frozen
 from manymaps.sampler.core.partition import partition
 from manymaps.sampler.core.streams import stream_key
 from manymaps.sampler.target.target import Target
-from manymaps.sampler.trees.cells import empty_cells, gather
+from manymaps.sampler.trees.cells import SECOND, empty_cells, gather
 from manymaps.sampler.trees.hierarchy import find_breach
-from manymaps.sampler.trees.nested import Wanted, draw_nested, empty_nested_tree, mark_nested_sides
+from manymaps.sampler.trees.nested import (
+    ANY_SIZE,
+    Wanted,
+    draw_nested,
+    empty_nested_tree,
+    mark_nested_sides,
+)
 
 CUTS_PER_AREA, TREES_PER_CUT = 4, 100
 TREES, TREES_PER_DISTRICT = 100_000, 2_000  # for a whole plan
@@ -25,7 +31,7 @@ TREES, TREES_PER_DISTRICT = 100_000, 2_000  # for a whole plan
 def random_nested_plan(target: Target, districts: int, frozen: Frozen | None, stream: Any) -> Array:
     """A contiguous plan within tolerance that respects the hierarchy and keeps frozen districts."""
     if frozen is None:
-        plan, groups = np.zeros(len(target.terrain.graph.population), int), [np.arange(districts)]
+        plan, groups = np.zeros(len(target.nested.graph.population), int), [np.arange(districts)]
     else:
         plan, groups = frozen.plan.copy(), _free_groups(target, frozen)
     divider = _Divider(target, stream, TREES + TREES_PER_DISTRICT * districts)
@@ -44,7 +50,7 @@ def random_nested_plan(target: Target, districts: int, frozen: Frozen | None, st
 
 def _free_groups(target: Target, frozen: Frozen) -> list[Array]:
     """The districts that are not frozen, merged for as long as the plan respects the hierarchy."""
-    graph, hierarchy, plan = target.terrain.graph, target.terrain.hierarchy, frozen.plan
+    graph, hierarchy, plan = target.nested.graph, target.nested.hierarchy, frozen.plan
     # Districts that share a region go first, since merging those never makes a cycle.
     edges = np.argsort(-hierarchy.depth.astype(int), kind="stable")
     pairs = np.sort(np.column_stack([plan[graph.tail[edges]], plan[graph.head[edges]]]), axis=1)
@@ -61,8 +67,8 @@ class _Divider:
 
     def __init__(self, target: Target, stream: Any, limit: int) -> None:
         self.trees, self.limit = 0, limit
-        self._terrain, self._bounds, self._stream = target.terrain, target.bounds, int(stream)
-        self._cells, self._tree = empty_cells(target.terrain), empty_nested_tree(target.terrain)
+        self._nested, self._bounds, self._stream = target.nested, target.bounds, int(stream)
+        self._cells, self._tree = empty_cells(target.nested), empty_nested_tree(target.nested)
 
     def divide(self, units: Array, districts: int) -> Array | None:
         """Each of the units' district, from 0; None at a dead end."""
@@ -82,17 +88,16 @@ class _Divider:
 
     def _cut(self, units: Array, districts: int) -> tuple[Array, int] | None:
         """One side of a cut, and its number of districts. It is the most even of a tree's cuts."""
-        terrain, cells, tree, (least, most) = self._terrain, self._cells, self._tree, self._bounds
-        assignment = np.full(len(terrain.graph.population), 2)
+        nested, cells, tree, (least, most) = self._nested, self._cells, self._tree, self._bounds
+        assignment = np.full(len(nested.graph.population), 2)
         assignment[units] = 0
-        gather(terrain, partition(assignment, 3), u32(0), u32(1), cells)
-        total = int(terrain.graph.population[units].sum())
+        gather(nested, partition(assignment, 3), u32(0), u32(1), cells)
+        total = int(nested.graph.population[units].sum())
         for attempt in range(TREES_PER_CUT):
             self.trees += 1
             key = stream_key(self._stream, self.trees)
-            count = draw_nested(cells, tree, u32(0), Wanted(0, total, True), terrain.weighted, key)[
-                0
-            ]
+            wanted = Wanted(0, total, ANY_SIZE)
+            count = draw_nested(nested, cells, tree, u32(units[0]), wanted, key)[0]
             below = tree.below[tree.cuts[:count]]
             share = np.clip(np.rint(below * (districts / total)), 1, districts - 1).astype(int)
             people, shares = np.array([below, total - below]), np.array([share, districts - share])
@@ -101,6 +106,7 @@ class _Divider:
             fits = (shares * least + spare <= people) & (people <= shares * most - spare)
             if (valid := np.flatnonzero(fits.all(axis=0))).size:
                 best = valid[shares.min(axis=0)[valid].argmax()]
-                mark_nested_sides(cells, tree, tree.cuts[best], cells.merged.side)
-                return cells.merged.side[: len(units)] == 1, int(share[best])
+                side = np.empty(len(nested.whole), np.uint8)
+                mark_nested_sides(nested, cells, tree, tree.cuts[best], side)
+                return side[units] == SECOND, int(share[best])
         return None

@@ -8,14 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manymaps.jit import Array, kernel, u32, u64
-from manymaps.sampler.core.merged_pair import NODES
+from manymaps.jit import Array, kernel, kernel_part, u32, u64
 from manymaps.sampler.core.partition import END
 from manymaps.sampler.core.streams import draw
-from manymaps.sampler.trees.cells import Cells, Terrain, most_cells
+from manymaps.sampler.trees.cells import (
+    BOTH,
+    FIRST,
+    SECOND,
+    Cells,
+    lay_out_cell,
+    parts_of,
+    wholes_of,
+)
+from manymaps.sampler.trees.nested_graph import NestedGraph
 from manymaps.sampler.trees.wilson import IN_TREE, any_arrow, walk_to_tree
 
-MIXED = 2  # in place of a side, for a cell that holds the cut
+ANY_SIZE = np.inf
+MOST_SUMS = 64  # of the subtrees that hang from a region; with more, it is just opened
 
 
 class Wanted(NamedTuple):
@@ -23,77 +32,99 @@ class Wanted(NamedTuple):
 
     least: int  # people below the edge
     most: int
-    inner: bool  # whether it may lie inside a region
+    largest: float  # it may lie inside a region of at most so many units
 
 
 class NestedTree(NamedTuple):
-    """All by cell, except `order` and `cuts`. A cell's arrow to its parent is its walk's `behind`."""
+    """All by cell, except the lists. A cell's arrow to its parent is its walk's `behind`."""
 
     below: Array  # the people in its subtree
     order: Array  # like the cells' `parts`, but each before its parent, so the root is last
     cuts: Array  # the cells whose arrow leaves the wanted number of people below it
-    near: Array  # its node from which its arrow leaves; for a root, that of the cell that holds it
-    far: Array  # the node at which its arrow arrives
+    near: Array  # its unit from which its arrow leaves; for a root, that of the cell that holds it
+    far: Array  # the unit at which its arrow arrives
     depth: Array
     heaviest: Array  # the most people in one subtree that hangs from it
     first_hanging: Array  # those subtrees, as a linked list
     next_hanging: Array
     follows: Array  # the next in `order`
     opened: Array  # a queue
-    side: Array
+    sums: Array  # a list for `_could_hold`
 
 
-def empty_nested_tree(terrain: Terrain) -> NestedTree:
+def empty_nested_tree(nested: NestedGraph) -> NestedTree:
     """Space for a tree on any part of the graph."""
-    types = {"below": np.int64, "heaviest": np.int64, "side": np.uint8}
-    count = most_cells(terrain)
+    types = {"below": np.int64, "heaviest": np.int64, "sums": np.int64}
+    count = max(len(nested.whole), MOST_SUMS)
     return NestedTree(*(np.empty(count, types.get(name, np.uint32)) for name in NestedTree._fields))
 
 
 @kernel
 def draw_nested(
-    cells: Cells, tree: NestedTree, root: int, wanted: Wanted, weighted: bool, stream: int
+    nested: NestedGraph, cells: Cells, tree: NestedTree, root: int, wanted: Wanted, stream: int
 ) -> tuple[int, int]:
-    """Draw a tree rooted at a node, and list the cuts that are wanted.
+    """Draw a tree rooted at a unit, and list the cuts that are wanted.
 
     Returns how many there are, and how many steps the walks took.
     """
-    top, (least, most, inner) = u32(cells.merged.size[NODES]), wanted
+    top, (least, most, largest) = u32(len(nested.whole) - 1), wanted
     tree.opened[0], tree.depth[top], tree.near[top], tree.first_hanging[top] = top, 0, root, END
     done, queued, cuts, steps = 0, 1, u64(0), u64(0)
     while done < queued:
         cell, done = tree.opened[done], done + 1
-        first, stop = cells.first_part[cell], cells.first_part[cell + u64(1)]
-        parts, order = cells.parts[first:stop], tree.order[first:stop]
+        lay_out_cell(nested, cells, cell)
+        parts, order = parts_of(nested, cells, cell), _order_of(nested, cells, tree, cell)
         depth = u64(tree.depth[cell]) + u64(1)
-        of, are_nodes = cells.of[depth], depth + u64(1) == len(cells.of)
-        _hang(cells, tree, cell, parts, of, are_nodes)
+        of, are_units = nested.of[depth], depth + u64(1) == len(nested.of)
+        _hang(cells, tree, cell, parts, of, are_units)
         order[-1] = of[tree.near[cell]]
         tree.near[order[-1]] = tree.near[cell]
-        steps += _walk(cells, tree, parts, order, weighted, draw(stream, cell))
+        steps += _walk(cells, tree, parts, order, nested.weighted, draw(stream, cell))
         for part in order[:-1]:
             if u64(tree.below[part] - least) <= u64(most - least):
                 tree.cuts[cuts] = part
                 cuts += u64(1)
-        if are_nodes:
+        if are_units:
             continue
-        _join(cells, tree, order, of)
+        _join(nested, cells, tree, order, of)
         for part in order:
             # An edge inside has no more people below than the part, and each subtree on one side.
-            if inner and tree.below[part] >= least and tree.heaviest[part] <= most:
+            if (tree.below[part] < least) | (tree.heaviest[part] > most):
+                continue
+            is_small = nested.hierarchy.units[part - len(cells.was)] <= largest
+            if is_small and _could_hold(tree, part, least - cells.people[part], most):
                 tree.opened[queued], tree.depth[part] = part, depth
                 queued += 1
     return cuts, steps
 
 
 @kernel
+def _could_hold(tree: NestedTree, region: int, least: int, most: int) -> bool:
+    """Whether some set of the subtrees that hang from a region could have so many people in all."""
+    sums, count, hanging, found = tree.sums, u64(1), tree.first_hanging[region], least <= 0
+    sums[0] = 0
+    while hanging != END and count < MOST_SUMS:
+        for i in range(count):
+            sums[count + i] = people = sums[i] + tree.below[hanging]
+            found |= (least <= people) & (people <= most)
+        count, hanging = count * u64(2), tree.next_hanging[hanging]
+    return found or hanging != END
+
+
+@kernel_part
+def _order_of(nested: NestedGraph, cells: Cells, tree: NestedTree, cell: int) -> Array:
+    first = u64(nested.first_part[cell])
+    return tree.order[first : first + cells.part_count[cell]]
+
+
+@kernel
 def _hang(
-    cells: Cells, tree: NestedTree, cell: int, parts: Array, of: Array, are_nodes: bool
+    cells: Cells, tree: NestedTree, cell: int, parts: Array, of: Array, are_units: bool
 ) -> None:
     """Give each part its own people, and the subtrees of other cells that hang from it."""
     for part in parts:
-        tree.below[part] = cells.graph.population[part]
-    for i in range(0 if are_nodes else len(parts)):
+        tree.below[part] = cells.people[part]
+    for i in range(0 if are_units else len(parts)):
         tree.heaviest[parts[i]], tree.first_hanging[parts[i]] = 0, END
     hanging = tree.first_hanging[cell]
     while hanging != END:
@@ -140,46 +171,49 @@ def _walk(
 
 
 @kernel
-def _join(cells: Cells, tree: NestedTree, order: Array, of: Array) -> None:
-    """Find the nodes at the ends of each part's arrow, and hang the part from its parent."""
+def _join(nested: NestedGraph, cells: Cells, tree: NestedTree, order: Array, of: Array) -> None:
+    """Find the units at the ends of each part's arrow, and hang the part from its parent."""
     for part in order[:-1]:
         edge = edge_above(cells, part)
-        tail, head = cells.merged.tail[edge], cells.merged.head[edge]
+        tail, head = nested.graph.tail[edge], nested.graph.head[edge]
         tree.near[part], tree.far[part] = (tail, head) if of[tail] == part else (head, tail)
         _attach(tree, part, u32(cells.walk.behind[part]))
 
 
 @kernel
 def edge_above(cells: Cells, cell: int) -> int:
-    """The pair's edge by which the tree leaves a cell."""
+    """The edge by which the tree leaves a cell."""
     return u32(cells.walk.behind[cell] >> u64(32))
 
 
 @kernel
-def mark_nested_sides(cells: Cells, tree: NestedTree, cut: int, side: Array) -> None:
-    """Put the nodes below the arrow of the cell `cut` on side 1, and the rest on side 0."""
-    top, flat = u32(cells.merged.size[NODES]), len(cells.of) == 2
-    marks, mixed, cell = side if flat else tree.side, u32(END), u32(cut)
+def mark_nested_sides(
+    nested: NestedGraph, cells: Cells, tree: NestedTree, cut: int, side: Array
+) -> None:
+    """Put the cells below the arrow of the cell `cut` on the second side, and the rest on the first."""
+    top, holder, cell = u32(len(nested.whole) - 1), u32(END), u32(cut)
     while cell != top:
-        cell = top if flat else cells.whole[cell]
-        first, stop = u64(cells.first_part[cell]), u64(cells.first_part[cell + u64(1)])
-        root = tree.order[stop - u64(1)]
-        marks[root] = MIXED if root == mixed else 0
-        for i in range(u64(1), stop - first):
-            part = tree.order[stop - u64(1) - i]
-            mark = marks[u32(cells.walk.behind[part])]
-            if mark == MIXED:
-                mark = _side_of(cells, marks, tree.far[part], u64(tree.depth[mixed]))
-            marks[part] = MIXED if part == mixed else mark | (part == cut)
-        mixed = cell
-    for v in range(u32(0) if flat else top):
-        side[v] = _side_of(cells, marks, u32(v), u64(0))
+        cell = nested.whole[cell]
+        order = _order_of(nested, cells, tree, cell)
+        side[order[-1]] = BOTH if order[-1] == holder else FIRST
+        for i in range(u64(1), u64(len(order))):
+            part = order[u64(len(order) - 1) - i]
+            mark = side[u32(cells.walk.behind[part])]
+            if mark == BOTH:
+                mark = _side_of(nested, side, tree.far[part], u64(tree.depth[holder]))
+            side[part] = BOTH if part == holder else SECOND if part == cut else mark
+        holder = cell
+    for region in wholes_of(cells)[-2::-1]:
+        mark = side[region]
+        if mark != BOTH:
+            for part in parts_of(nested, cells, region):
+                side[part] = mark
 
 
 @kernel
-def _side_of(cells: Cells, marks: Array, v: int, depth: int) -> int:
-    """The side of a node whose cell at this depth holds the cut."""
+def _side_of(nested: NestedGraph, side: Array, unit: int, depth: int) -> int:
+    """The side of a unit whose cell at this depth holds the cut."""
     depth += u64(1)
-    while marks[cells.of[depth, v]] == MIXED:
+    while side[nested.of[depth, unit]] == BOTH:
         depth += u64(1)
-    return marks[cells.of[depth, v]]
+    return side[nested.of[depth, unit]]

@@ -121,4 +121,5 @@ def _pair_at(graph: Graph, cache: PairCache, slot: int, start: int) -> tuple[Mer
         runs=ring.runs,
     )
     arrow, share = lists.arrow[first_arrow:], lists.share[first_arrow:]
-    return merged, Walk(lists.first[start:], arrow, share, lists.ahead, lists.behind)
+    first = lists.first[start:]
+    return merged, Walk(first, first[1:], arrow, share, lists.ahead, lists.behind)

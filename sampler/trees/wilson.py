@@ -13,6 +13,7 @@ from manymaps.sampler.trees.tree import Tree, peel
 
 MAX_RANGE = 10**4  # of λ: beyond it, a walk can be trapped between strong edges for very long
 MAX_WALK = 2**35
+FEW_ARROWS = 8
 IN_TREE = 0xFFFFFFFF  # in place of an arrow's node
 
 
@@ -23,6 +24,7 @@ class Walk(NamedTuple):
     """
 
     first: Array  # by node, and one more: its first slot
+    stop: Array  # by node: one past its last slot
     arrow: Array  # by slot
     share: Array  # by slot: of its node's λ, the share in this and its earlier slots
     ahead: Array  # by node: the arrow by which the walk will next leave it
@@ -43,8 +45,10 @@ def refuse_wide_weights(name: str | None, weights: Array) -> None:
 def empty_walk(graph: Graph) -> Walk:
     """Space for Wilson's walks on any part of the graph."""
     units, slots = len(graph.population), 2 * len(graph.tail)
+    first = np.empty(units + 1, np.uint32)
     return Walk(
-        first=np.empty(units + 1, np.uint32),
+        first=first,
+        stop=first[1:],
         arrow=np.empty(slots, np.uint64),
         share=np.empty(slots, np.float64),
         ahead=np.empty(units, np.uint64),
@@ -79,12 +83,18 @@ def lay_out(merged: MergedPair, walk: Walk, weighted: bool) -> None:
                 first[a], first[b] = at_a, at_b
                 walk.arrow[at_a], walk.arrow[at_b] = edge << u64(32) | b, edge << u64(32) | a
     for v in range(nodes if weighted else u64(0)):
-        total = 0.0
-        for slot in range(first[v], first[v + u64(1)]):
-            total += merged.weight[walk.arrow[slot] >> u64(32)]
-            walk.share[slot] = total
-        for slot in range(first[v], first[v + u64(1)]):
-            walk.share[slot] /= total
+        share_out(walk, v, merged.weight)
+
+
+@kernel
+def share_out(walk: Walk, v: int, weight: Array) -> None:
+    """Fill `share` for a node's arrows, from λ by edge."""
+    total = 0.0
+    for slot in range(walk.first[v], walk.stop[v]):
+        total += weight[walk.arrow[slot] >> u64(32)]
+        walk.share[slot] = total
+    for slot in range(walk.first[v], walk.stop[v]):
+        walk.share[slot] /= total
 
 
 @kernel
@@ -92,10 +102,14 @@ def any_arrow(walk: Walk, v: int, bits: int, weighted: bool) -> int:
     """One of a node's arrows, with a chance in proportion to its λ."""
     slot = u64(walk.first[v])
     if weighted:
-        while walk.share[slot] < uniform(bits):
+        # Most nodes have few arrows, and counting among those spares an unpredictable branch.
+        bar, first, last = uniform(bits), slot, walk.stop[v] - u64(1)
+        for i in range(FEW_ARROWS):
+            slot += u64(walk.share[min(first + u64(i), last)] < bar)
+        while walk.share[slot] < bar:
             slot += u64(1)
         return walk.arrow[slot]
-    return walk.arrow[slot + ((bits >> u64(24)) * (walk.first[v + u64(1)] - slot) >> u64(40))]
+    return walk.arrow[slot + ((bits >> u64(24)) * (walk.stop[v] - slot) >> u64(40))]
 
 
 @kernel

@@ -6,12 +6,13 @@ import numpy as np
 
 from manymaps.jit import Array, kernel, u32, u64
 from manymaps.sampler.core.graph import Graph
-from manymaps.sampler.core.merged_pair import NODES
 from manymaps.sampler.core.partition import END
-from manymaps.sampler.trees.cells import Cells
+from manymaps.sampler.trees.cells import BOTH, Cells, units_of
 from manymaps.sampler.trees.nested import NestedTree, edge_above
+from manymaps.sampler.trees.nested_graph import NestedGraph
 
 ROOT = END << 32 | END  # in place of an arrow
+HAS_MOVED = 4  # a bit of a unit's side, within `flip_sides`
 
 
 class Forest(NamedTuple):
@@ -19,13 +20,22 @@ class Forest(NamedTuple):
 
     up: Array  # by node: the arrow to its parent, which is the edge and then that node
     below: Array  # by node: the people in its subtree
-    side: Array  # by node: which tree it is in
     node: Array  # by place on the cycle
     edge: Array
     people: Array  # who hang from the cycle's nodes up to this one
-    favour: Array  # of its edge
+    cut_weight: Array  # of its edge
     depth: Array
     moved: Array  # the nodes whose side a proposal has changed
+
+
+class Proposal(NamedTuple):
+    """Places on the forest's cycle."""
+
+    middle: int  # where it is now cut, besides at its end
+    length: int
+    i: int  # where it is to be cut
+    j: int
+    ratio: float  # S / S', or 0 if there is no other balanced cut
 
 
 def empty_forest(graph: Graph) -> Forest:
@@ -34,23 +44,23 @@ def empty_forest(graph: Graph) -> Forest:
         "up": np.uint64,
         "below": np.int64,
         "people": np.int64,
-        "favour": np.float64,
+        "cut_weight": np.float64,
+        "depth": np.uint8,
     }
-    types |= {"side": np.uint8, "depth": np.uint8}
     size = len(graph.population) + 1
     return Forest(*(np.empty(size, types.get(name, np.uint32)) for name in Forest._fields))
 
 
 @kernel
-def take_trees(cells: Cells, tree: NestedTree, link: int, forest: Forest) -> None:
+def take_trees(graph: Graph, cells: Cells, tree: NestedTree, link: int, forest: Forest) -> None:
     """Fill the forest from a fully drawn tree, which is rooted at the link's tail, less the link."""
-    merged, nodes = cells.merged, u64(cells.merged.size[NODES])
-    for v in range(nodes):
+    units = units_of(cells)
+    for v in units:
         forest.below[v] = tree.below[v]
-    for cell in tree.cuts[: nodes - u64(1)]:
-        edge, v = edge_above(cells, cell), cell if cell < nodes else tree.near[cell]
-        forest.up[v] = u64(edge) << u64(32) | u64(merged.tail[edge] ^ merged.head[edge] ^ v)
-    tail, head = merged.tail[link], merged.head[link]
+    for cell in tree.cuts[: len(units) - 1]:
+        edge, v = edge_above(cells, cell), cell if cell < len(cells.was) else tree.near[cell]
+        forest.up[v] = u64(edge) << u64(32) | u64(graph.tail[edge] ^ graph.head[edge] ^ v)
+    tail, head = graph.tail[link], graph.head[link]
     forest.up[tail] = forest.up[head] = u64(ROOT)
     forest.below[tail] -= forest.below[head]
 
@@ -91,39 +101,38 @@ def trace(forest: Forest, start: int, link: int, end: int, closing: int) -> tupl
 
 
 @kernel
-def flip_sides(cells: Cells, forest: Forest, middle: int, length: int, i: int, j: int) -> int:
-    """Give the nodes the sides that cutting the cycle at i and j would; return how many changed.
+def flip_sides(
+    nested: NestedGraph, forest: Forest, cut: Proposal, side: Array, seam: Array, edges: int
+) -> tuple[int, int]:
+    """Give the nodes the sides that a proposal would, and list in `moved` those that change.
 
-    It is now cut at `middle` and at its end. The cells' walk must list the arrows of the nodes.
+    The seam's list has so many `edges`, and gains each edge that may have joined the seam. Returns
+    the lengths of the two lists.
     """
-    side, moved, people, walk = forest.side, forest.moved, forest.people, cells.walk
-    total = people[length - u64(1)]
+    (middle, length, i, j, _), moved, people = cut, forest.moved, forest.people
+    total, slots = people[length - u64(1)], nested.graph.first_neighbour
     # Either part can take either side, and the work is least if most people stay.
     turned = 2 * (abs(people[i] - people[middle]) + total - people[j]) > total
     count = u64(0)
     for place in range(length):
         moved[count] = v = forest.node[place]
         changes = ((i < place) & (place <= j)) ^ (place > middle) ^ turned
-        side[v] ^= changes
+        side[v] ^= changes * (BOTH | HAS_MOVED)
         count += u64(changes)
     done, first, second = u64(0), forest.edge[i], forest.edge[j]
     while done < count:
         v, done = moved[done], done + u64(1)
-        for slot in range(walk.first[v], walk.first[v + u64(1)]):
-            edge, other = u32(walk.arrow[slot] >> u64(32)), u32(walk.arrow[slot])
-            hangs = (u32(forest.up[other]) == v) & (edge != first) & (edge != second)
-            follows = hangs & (side[other] != side[v])
-            side[other] ^= follows
-            moved[count] = other
-            count += u64(follows)
-    return count
-
-
-@kernel
-def unflip_sides(forest: Forest, count: int) -> None:
-    """Undo `flip_sides`."""
-    for v in forest.moved[:count]:
-        forest.side[v] ^= 1
+        left = side[v] ^ (BOTH | HAS_MOVED)
+        for slot in range(u64(slots[v]), u64(slots[v + u64(1)])):
+            edge, other = u32(nested.unit_arrow[slot] >> u64(32)), u32(nested.unit_arrow[slot])
+            is_behind = side[other] == left
+            follows = is_behind & (u32(forest.up[other]) == v) & (edge != first) & (edge != second)
+            side[other] ^= follows * (BOTH | HAS_MOVED)
+            moved[count], seam[edges] = other, edge
+            count, edges = count + u64(follows), edges + u64(is_behind ^ follows)
+    for v in moved[:count]:
+        side[v] &= BOTH
+    return count, edges
 
 
 @kernel
