@@ -45,19 +45,24 @@ class _OpenShard:
         """By plan: the step at which the chain came to it."""
         return np.asarray(self.of_plan("first_step"))
 
-    @cached_property
+    @property
     def sums(self) -> Sums:
-        """All that is stored of the plans."""
-        read = self._open("districts")
-        first_step, district = np.asarray(read("first_step")), np.asarray(read("district")) - 1
-        if self.steps.step == 1:
-            return Sums(PlanRows.of(first_step, district), read, self.of_plan)
-        rows, taken = PlanRows.at(first_step, district, _array(self.steps))
-        return Sums(rows, partial(_taken, read, taken), self.of_plan)
+        """All that is stored of the plans. Were it cached, the cycle would keep shards in memory."""
+        rows, taken = self._rows
+        return Sums(rows, partial(_taken, self._open("districts"), taken), self.of_plan)
 
     def plans_at(self, steps: Array) -> Array:
         """Return the number of the plan at each of these evenly spaced steps."""
         return row_finder(self.first_step, np.zeros(len(self.first_step), np.int32))(steps)
+
+    @cached_property
+    def _rows(self) -> tuple[PlanRows, Array | None]:
+        """The rows of `districts` that hold at the steps, and their places unless all do."""
+        read = self._open("districts")
+        first_step, district = np.asarray(read("first_step")), np.asarray(read("district")) - 1
+        if self.steps.step == 1:
+            return PlanRows.of(first_step, district), None
+        return PlanRows.at(first_step, district, _array(self.steps))
 
     @cached_property
     def _chosen(self) -> Array | None:

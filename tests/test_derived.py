@@ -1,5 +1,7 @@
 """Shards hold sums, and the views derive the scores from them."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -124,6 +126,19 @@ def test_a_score_is_the_same_whether_stored_derived_or_subsampled(mixed, tmp_pat
         found = results.sql(f"FROM outcomes WHERE {where} ORDER BY ALL")
         assert len(found) == kept.sum()
         assert found.empty or found.equals(rows[kept].reset_index(drop=True))
+
+
+def test_a_scan_lets_go_of_each_shard_without_the_garbage_collector(study, tmp_path):
+    """The command line seldom collects, so a cycle would make memory grow with the ensemble."""
+    results = run(study, tmp_path, segment_steps=100, tracking=False)
+    gc.collect()
+    gc.disable()
+    try:
+        for view in VIEWS:
+            results.sql(f"FROM {view}")
+        assert not [each for each in gc.get_objects() if type(each) is PlanRows]
+    finally:
+        gc.enable()
 
 
 def test_a_changed_formula_reaches_every_shard_and_is_not_set_beside_a_named_plan(
