@@ -71,7 +71,7 @@ def starts() -> None:
 
 def scores() -> None:
     """Rescoring computes and writes every score, and so more than gerrytools is asked for."""
-    from manymaps.orchestration.segments import Destination, rescore
+    from manymaps.store.shards import read_changes
 
     row = table(
         "Scoring stored plans: NC, 13 districts", "scores", "manymaps", "gerrytools", "ratio"
@@ -85,13 +85,17 @@ def scores() -> None:
         (job,) = prepare_study(read_study(study), results.out, results.manifest).jobs
 
         def ours(hulls: bool) -> float:
-            to = Destination(results.out / job.record.folder, "timed", hulls, None)
+            stored = results.out / job.record.folder
             shards = list(results.views().ledgers["e"].shards())
-            costs = [
-                call_cost(lambda: [rescore(job.prepared_state.scorer, to, each) for each in shards])
-                for _ in range(3)
-            ]
-            return 50_000 / min(cost.cpu for cost in costs)
+            scorer = job.prepared_state.scorer
+
+            def score() -> None:
+                # A shard holds only sums, and the peer's time includes its formulas.
+                for shard in shards:
+                    changes = read_changes(stored / "assignments", shard.file)
+                    scorer.score(changes, shard.last_step, hulls)
+
+            return 50_000 / min(call_cost(score).cpu for _ in range(3))
 
         polygons = geopandas.read_parquet(NC["file"]).to_crs(
             results.manifest.states["S"].projection
