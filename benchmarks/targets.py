@@ -1,5 +1,6 @@
 """The chains with a stated target, by effective samples per CPU second, stored and scored."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,9 @@ import manymaps
 from manymaps.analysis.diagnostics.mixing import mcse, mixing
 
 CHAINS = ("merge-split", "cycle-walk")
-SECONDS = 4  # of CPU time for each rate; slow targets get more
+# A short run misses slow drifts, and its rate can be off by a factor of two. So a trial only sets
+# the length of the run that counts: enough for so many effective samples, within these CPU seconds.
+TRIAL_SECONDS, EFFECTIVE_SAMPLES, MOST_SECONDS = 2, 4_000, 45
 # redist 5.0.0.1's merge-split: effective samples of cut edges per second, on a machine where ReCom
 # with frcw's rule took so many steps a second.
 REDIST_RECOM = 38_000
@@ -70,24 +73,28 @@ def steps_in(study: dict[str, Any], seconds: float) -> int:
     return int(steps / (time.thread_time() - began) * seconds)
 
 
-def efficiency(state: dict[str, Any], seconds: float, **keys: Any) -> tuple[float, str]:
-    """Effective samples of cut edges per CPU second, and their mean with its error."""
-    study = study_of(state, **keys)
+def rate_in(study: dict[str, Any], seconds: float) -> tuple[float, str]:
+    """Effective samples of cut edges per CPU second in so long a run, and their mean with its error."""
     with drawn(with_steps(study, steps_in(study, seconds))) as (results, cpu):
         cut = results.sql("SELECT cut_edges FROM plans ORDER BY step").to_numpy(float).T
     return mixing(cut)["ess_bulk"] / cpu, f"{cut.mean():,.1f} ± {mcse(cut):.1f}"
 
 
+def efficiency(state: dict[str, Any], **keys: Any) -> tuple[float, str]:
+    """As `rate_in`, for a run with its own seed whose length a trial has set."""
+    trial = rate_in(study_of(state, **keys, seed=1), TRIAL_SECONDS)[0]
+    return rate_in(study_of(state, **keys, seed=2), min(EFFECTIVE_SAMPLES / trial, MOST_SECONDS))
+
+
 def beside_redist() -> None:
     recom = study_of(north_carolina(), districts=13, tolerance=0.05, preset="frcw")
-    steps = steps_in(recom, SECONDS / 2)
+    steps = steps_in(recom, TRIAL_SECONDS)
     with drawn(with_steps(recom, steps)) as (_, cpu):
         scale = steps / cpu / REDIST_RECOM
     heads = [f"{name}{what}" for name in CHAINS for what in ("", ": mean cut edges")]
     row = table("Beside redist", "target", "redist, scaled", *heads, "best ÷ redist")
     for keys, theirs in REDIST:
-        seconds = SECONDS * (4 if "hierarchy" in keys else 1)
-        first, second = (efficiency(north_carolina(), seconds, method=m, **keys) for m in CHAINS)
+        first, second = (efficiency(north_carolina(), method=m, **keys) for m in CHAINS)
         row(
             _named(keys), theirs * scale, *first, *second, max(first[0], second[0]) / theirs / scale
         )
@@ -100,6 +107,7 @@ def which_chain() -> None:
         *(("NC", {"districts": 13, "tolerance": each}) for each in (0.005, 0.001)),
         *(("NC", {"districts": 50, "tolerance": each}) for each in (0.05, 0.01)),
         ("NC", {"districts": 13, "tolerance": 0.01, "weights": "county"}),
+        ("NC", {"districts": 13, "tolerance": 0.01, "hierarchy": ["county"], "thin": 20}),
         ("NC", {"districts": 13, "tolerance": 0.001, "hierarchy": ["county"]}),
         ("NC", {"districts": 13, "tolerance": 0.01, "gamma": 0.25}),
         ("CT", CONNECTICUT),
@@ -108,7 +116,7 @@ def which_chain() -> None:
     ]
     for name, keys in cases:
         state = north_carolina() if name == "NC" else connecticut()
-        first, second = (efficiency(state, SECONDS, method=each, **keys) for each in CHAINS)
+        first, second = (efficiency(state, method=each, **keys) for each in CHAINS)
         row(name, _named(keys), first[0], second[0], f"{first[1]}; {second[1]}")
 
 
@@ -130,15 +138,16 @@ def ranked_means(results: Any) -> pd.Series:
 
 
 def beside_duke() -> None:
-    heads = "means by rank", "furthest from Duke's", "CPU seconds", "verdict"
-    row = table("Connecticut", "method", *heads)
-    for method, thin in zip(CHAINS, (26, 9), strict=True):
-        keys = CONNECTICUT | {"method": method, "chains": 4, "steps": 6_000, "thin": thin}
+    """Whether a run of one length converges is partly luck, so there are several seeds."""
+    heads = "steps", "seed", "means by rank", "furthest from Duke's", "CPU seconds", "converged"
+    row = table("Connecticut, by the Cycle Walk", *heads)
+    for length, seed in itertools.product(({"steps": 7_000, "thin": 5}, {}), range(1, 6)):
+        keys = CONNECTICUT | {"method": "cycle-walk", "chains": 4, "seed": seed} | length
         with scratch() as folder:
             cost, results = whole_run(study_of(connecticut(), **keys), folder, "--in-process")
-            means, verdict = ranked_means(results), results.verdict("e")
-        shown = ", ".join(f"{mean:.2f}" for mean in means)
-        row(method, shown, float(np.abs(means - DUKE).max()), cost.cpu, verdict)
+            means, converged = ranked_means(results), results.verdict("e").converged
+        shown, gap = ", ".join(f"{mean:.2f}" for mean in means), float(np.abs(means - DUKE).max())
+        row(length.get("steps", "until converged"), seed, shown, gap, cost.cpu, converged)
 
 
 def with_a_hinge(steps: int = 10_000, thin: int = 10) -> None:
