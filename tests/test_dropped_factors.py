@@ -37,6 +37,7 @@ FACTORS = {
     "the determinants": (ACCEPTANCE, "target.gamma * surprise", "0.0", ["gamma", "all"]),
     "the swap's ratio": (LADDER, BETA_GAP, "0.0", ["tempering", "all, tempered"]),
 }
+STEPS = {"the old tree's limit": 150_000}  # its effect is small
 SCRIPT = """
 import json, pathlib, sys
 import numpy as np
@@ -76,8 +77,8 @@ def test_a_chain_without_a_factor_does_not_follow_its_target(tmp_path):
         for method in {MERGE: BOTH[:1], CYCLE: BOTH[1:]}.get(file, BOTH):
             runs |= {(name, method, case): number for case in cases}
     jobs = [
-        (number, method, case, 2_000 if "temper" in case else 20_000)
-        for (_, method, case), number in runs.items()
+        (number, method, case, 2_000 if "temper" in case else STEPS.get(name, 20_000))
+        for (name, method, case), number in runs.items()
     ]
     paths = os.pathsep.join(map(str, (tmp_path, ROOT / "tests")))
     done = subprocess.run(

@@ -37,7 +37,7 @@ from manymaps.sampler.target.meetings import relation
 from manymaps.sampler.target.method import TargetChain
 from manymaps.sampler.target.settings import TargetChainSettings
 from manymaps.sampler.target.target import Target, balanced_range
-from manymaps.sampler.trees.cells import best_root, gather, keep_only, lay_out_cell, list_seam
+from manymaps.sampler.trees.cells import gather, keep_only, lay_out_cell, list_seam
 from manymaps.sampler.trees.nested import (
     ANY_SIZE,
     Wanted,
@@ -142,7 +142,7 @@ def _move(
     least, most = balanced_range(target, cells.merged.size[POPULATION])
 
     # The union is the same on the way back, so drawing again favours neither direction.
-    root = best_root(nested, cells)
+    root = cells.merged.unit[0]
     for attempt in range(tries):
         largest = 0.0 if is_linked else _largest_region(target, draw(draw(key, 8), attempt))
         stream = draw(draw(key, 1), attempt)
@@ -168,7 +168,7 @@ def _move(
     most_weight = math.exp(log_ratio) / uniform(draw(key, 3))  # that the old tree's cuts may have
     # The link is one of those cuts, which often settles it before the tree is drawn.
     if target.cut_weight[link] < most_weight:
-        keep_only(nested, cells.walk, seam, link)
+        keep_only(nested, cells, seam, link)
         wanted = Wanted(least, most, 0.0 if is_linked else old_largest)
         weight = _draw(target, space, tail, wanted, draw(key, 4), budget)[1]
         guess = new_loss - loss

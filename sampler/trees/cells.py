@@ -39,6 +39,7 @@ class Cells(NamedTuple):
     part_count: Array  # by cell
     parts: Array
     is_laid_out: Array  # by cell: whether `walk` has the arrows between its parts
+    hub: Array  # by cell that is laid out: the part that its walks first make for
     walk: Walk
     edges: Array  # those of the cells that are laid out
 
@@ -60,6 +61,7 @@ def empty_cells(nested: NestedGraph) -> Cells:
         part_count=np.zeros(count, np.uint32),
         parts=np.empty(count, np.uint32),
         is_laid_out=np.zeros(count, np.bool_),
+        hub=np.empty(count, np.uint32),
         walk=walk._replace(stop=np.empty(count, np.uint32), arrow=arrows),
         edges=np.empty(len(graph.tail) + 1, np.uint32),
     )
@@ -121,7 +123,7 @@ def lay_out_cell(nested: NestedGraph, cells: Cells, cell: int) -> None:
     if cells.is_laid_out[cell]:
         return
     graph, walk, was, first = nested.graph, cells.walk, cells.was, nested.first_arrow
-    slots, edges = cells.size[SLOTS], cells.size[EDGES]
+    slots, edges, busiest = cells.size[SLOTS], cells.size[EDGES], u64(0)
     for part in parts_of(nested, cells, cell):
         walk.first[part] = slots
         for slot in range(u64(first[part]), u64(first[part + u64(1)])):
@@ -135,8 +137,10 @@ def lay_out_cell(nested: NestedGraph, cells: Cells, cell: int) -> None:
             walk.arrow[slots], cells.edges[edges] = arrow, edge
             slots, edges = slots + u64(is_inside), edges + u64(is_inside & (part < other))
         walk.stop[part] = slots
+        busiest = max(busiest, (slots - walk.first[part]) << u64(32) | part)
         if nested.weighted:
             share_out(walk, part, graph.weight)
+    cells.hub[cell] = u32(busiest)  # any gives the same law, and this one is found soonest
     cells.size[SLOTS], cells.size[EDGES], cells.is_laid_out[cell] = slots, edges, True
 
 
@@ -160,18 +164,20 @@ def list_seam(graph: Graph, cells: Cells, side: Array, seam: Array) -> int:
 
 
 @kernel
-def keep_only(nested: NestedGraph, walk: Walk, seam: Array, link: int) -> None:
+def keep_only(nested: NestedGraph, cells: Cells, seam: Array, link: int) -> None:
     """Change the arrows so that a tree rooted at the link's tail has no other edge of the seam.
 
     Such a tree is the link and an independent tree on each side. An arrow across the seam now
     stays where it is, which loop erasure undoes, and every arrow of the link's head takes the link.
     """
+    walk = cells.walk
     for edge in seam:
         for cell in _ends(nested, edge):
             for slot in range(u64(walk.first[cell]), u64(walk.stop[cell])):
                 stays = walk.arrow[slot] >> u64(32) == edge
                 walk.arrow[slot] = u64(cell) if stays else walk.arrow[slot]
     tail, head = _ends(nested, link)
+    cells.hub[nested.whole[tail]] = tail
     for slot in range(walk.first[head], walk.stop[head]):
         walk.arrow[slot] = u64(link) << u64(32) | tail
 
@@ -181,21 +187,6 @@ def _ends(nested: NestedGraph, edge: int) -> tuple[int, int]:
     """The two parts of one cell that an edge joins."""
     depth = u64(nested.hierarchy.depth[edge]) + u64(1)
     return nested.of[depth, nested.graph.tail[edge]], nested.of[depth, nested.graph.head[edge]]
-
-
-@kernel
-def best_root(nested: NestedGraph, cells: Cells) -> int:
-    """A unit of the top-level part with the most arrows, which walks find soonest.
-
-    Any root gives trees the same law. The whole state must be laid out.
-    """
-    walk, best = cells.walk, u64(0)
-    for part in parts_of(nested, cells, u32(len(nested.whole) - 1)):
-        best = max(best, u64(walk.stop[part] - walk.first[part]) << u64(32) | part)
-    root = u32(best)
-    while root >= len(cells.was):
-        root = cells.parts[nested.first_part[root]]
-    return root
 
 
 @kernel

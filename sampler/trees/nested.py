@@ -79,7 +79,8 @@ def draw_nested(
         _hang(cells, tree, cell, parts, of, are_units)
         order[-1] = of[tree.near[cell]]
         tree.near[order[-1]] = tree.near[cell]
-        steps += _walk(cells, tree, parts, order, nested.weighted, draw(stream, cell))
+        hub = cells.hub[cell]
+        steps += _walk(cells, tree, parts, order, hub, nested.weighted, draw(stream, cell))
         for part in order[:-1]:
             if u64(tree.below[part] - least) <= u64(most - least):
                 tree.cuts[cuts] = part
@@ -142,19 +143,34 @@ def _attach(tree: NestedTree, hanging: int, part: int) -> None:
 
 @kernel
 def _walk(
-    cells: Cells, tree: NestedTree, parts: Array, order: Array, weighted: bool, stream: int
+    cells: Cells,
+    tree: NestedTree,
+    parts: Array,
+    order: Array,
+    hub: int,
+    weighted: bool,
+    stream: int,
 ) -> int:
     """Draw a tree on the parts, towards the last of `order`; fill that, and sum the subtrees.
 
-    Each branch ends on an earlier one. So the branches, latest first, list children before parents.
+    The first branch is a walk from that root to the hub, turned round, since walks find the hub
+    sooner. Each later branch ends on an earlier one. So the branches, latest first, list
+    children before parents.
     """
-    walk, steps, latest = cells.walk, u64(0), u32(0)
+    walk, steps, latest = cells.walk, u64(0), hub
     if len(parts) == 1:
         return steps
     for part in parts:
         walk.ahead[part] = any_arrow(walk, part, draw(stream, steps), weighted)
         steps += u64(1)
-    walk.ahead[order[-1]] = IN_TREE
+    walk.ahead[hub], v = IN_TREE, order[-1]
+    steps = walk_to_tree(walk, u64(v), stream, steps, weighted)[1]
+    arrow = walk.behind[v]
+    while v != hub:
+        child, onward = u32(arrow), walk.behind[u32(arrow)]
+        walk.behind[child] = arrow >> u64(32) << u64(32) | v
+        walk.ahead[v], tree.follows[child] = IN_TREE, v
+        v, arrow = child, onward
     for start in parts:
         if walk.ahead[start] != IN_TREE:
             end, steps = walk_to_tree(walk, u64(start), stream, steps, weighted)

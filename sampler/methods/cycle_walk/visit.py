@@ -105,7 +105,7 @@ def visit_pair(
     if link == END:
         replica.ruled.rejections[HIERARCHY] += 1
         return False
-    keep_only(nested, cells.walk, space.seam[:edges], link)
+    keep_only(nested, cells, space.seam[:edges], link)
     every_edge = Wanted(i64(0), cells.merged.size[POPULATION], ANY_SIZE)
     draw_nested(nested, cells, space.tree, nested.graph.tail[link], every_edge, draw(key, 1))
     take_trees(nested.graph, cells, space.tree, link, visit.forest)
