@@ -141,7 +141,7 @@ def beside_duke() -> None:
     """Whether a run of one length converges is partly luck, so there are several seeds."""
     heads = "steps", "seed", "means by rank", "furthest from Duke's", "CPU seconds", "converged"
     row = table("Connecticut, by the Cycle Walk", *heads)
-    for length, seed in itertools.product(({"steps": 7_000, "thin": 5}, {}), range(1, 6)):
+    for length, seed in itertools.product(({"steps": 7_000, "thin": 10}, {}), range(1, 6)):
         keys = CONNECTICUT | {"method": "cycle-walk", "chains": 4, "seed": seed} | length
         with scratch() as folder:
             cost, results = whole_run(study_of(connecticut(), **keys), folder, "--in-process")

@@ -36,13 +36,13 @@ class CycleWalkSettings(TargetChainSettings):
         le=100_000,
         description="How many proposals are made on a pair of districts before its trees are drawn"
         " afresh. It changes the speed, and not the distribution. If it is left out, there are from"
-        " 8 to 100: more with a tight tolerance, gamma, an energy or a hierarchy.",
+        " 8 to 100: more with a tight tolerance, an energy or a hierarchy.",
     )
 
     def proposals(self) -> int:
         """`proposals_per_pair`, or else enough that several are accepted on each visit."""
-        # With gamma, a visit ends in two determinants, which cost as much as 40 proposals.
-        least = 100 if self.gamma else 30 if self.energy or self.hierarchy else 8
+        # More help little: the slowest scores need large moves, and those need fresh trees.
+        least = 30 if self.hierarchy else 20 if self.energy else 8
         wanted = round(0.15 / max(self.tolerance or 0, 0.0015))
         return self.proposals_per_pair or max(least, wanted)
 
