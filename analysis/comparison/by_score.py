@@ -82,19 +82,25 @@ def compare_with(
         scores = [each for each in scores if each not in circular] + draws.ranks(shares)
         untested = {i: p_values.why_no_p_values(draws, each) for i, each in fitting.items()}
     values = {i: each.values(draws, scores) for i, each in fitting.items()}
-    for series in draws.series(scores if fitting else []):
+
+    def standings_in(series: Series) -> dict[tuple[int, Score], Row]:
         summary = known.get(series.score) or (
             spread(series) if draws.around else measure(series, draws.independent)
         )
+        found: dict[tuple[int, Score], Row] = {}
         for i in fitting:
+            row = found.setdefault((i, series.score), {})
             if math.isnan(value := values[i][series.score]):
-                standings[i, series.score] = {}
                 continue
-            standings[i, series.score] = row = _standing(series, summary, value)
+            row |= _standing(series, summary, value)
             if not draws.around:
                 row |= _errors(series, summary, value)
             elif not untested[i]:
                 row |= p_values.p_values(series.defined(), value)
+        return found
+
+    for each_score in draws.map_series(standings_in, scores if fitting else []):
+        standings |= each_score
 
     comparisons = []
     for i, reference in enumerate(references):

@@ -175,7 +175,8 @@ def _autocovariance(chains: Array) -> Array:
     size, scale = fft.next_fast_len(2 * steps, real=True), float(chains.max()) - float(chains.min())
     padded = np.zeros((len(chains), size), np.float32)
     np.divide(chains - chains.mean(axis=1, keepdims=True), scale, out=padded[:, :steps])
-    power = np.square(np.abs(fft.rfft(padded))).mean(axis=0)
+    spectrum = fft.rfft(padded)
+    power = (np.square(spectrum.real) + np.square(spectrum.imag)).mean(axis=0)
     return fft.irfft(power, size)[:steps].astype(float) * (scale * scale / steps)
 
 
