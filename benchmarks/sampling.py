@@ -4,10 +4,11 @@ import itertools
 import statistics
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from peers import Frcw, gerrychain_rate, gerrychain_swap_rate
-from timing import DATA, VOTES, bench_state, run_cost, scratch, study_of, table, with_steps
+from timing import DATA, bench_state, ohio_house, run_cost, scratch, study_of, table, with_steps
 
 import manymaps
 
@@ -123,9 +124,8 @@ def methods(frcw: Frcw | None) -> None:
         ours, _, peer = between(theirs, from_plan("NC", 13, 5, **settings), steps)
         row(label, ours, "frcw", peer, peer and ours / peer)
 
-    file = DATA / "oh/OH_house_22.json"
-    house = {"file": str(file), "plans": {"p": "E_S_ID"}}
-    house["elections"] = {"E": dict(zip(VOTES["E"], ("G18USSDBRO", "G18USSRREN"), strict=True))}
+    house = ohio_house()
+    file = Path(house["file"])
     swap = study_of(house, method="swap", nest=3, start="p")
     ours, _, peer = between(partial(gerrychain_swap_rate, file, "E_S_ID"), swap, 25_000_000)
     row("Swap, Ohio", ours, "GerryChain", peer, ours / peer)

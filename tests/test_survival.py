@@ -151,7 +151,7 @@ def test_a_kill_on_a_disk_without_locks(tmp_path, monkeypatch, caplog, same_mach
 def test_a_full_disk(command, tmp_path):
     disk, out = tmp_path / "disk", tmp_path / "out"
     disk.mkdir()
-    small = in_namespace("--mount", 'mount -t tmpfs -o size=1500k none "$1"', disk)
+    small = in_namespace("--mount", 'mount -t tmpfs -o size=800k none "$1"', disk)
     first = [*COMMAND, "run", command[1], "--out", disk, "--in-process", "--segment-steps", "200"]
     keep = ["sh", "-c", '"$@"; code=$?; cp -r disk out; exit $code', "sh"]
     done = subprocess.run([*small, *keep, *first], cwd=tmp_path, capture_output=True, text=True)

@@ -108,9 +108,10 @@ class Coverage:
                 break
             patch = self._around(misaligned)
             # The smaller unit keeps an overlap, so one drawn on top of another survives.
-            cleaned = shapely.coverage_clean(
-                self.polygons[patch], snapping_distance=SNAP, merge_strategy="min_area"
-            )
+            with np.errstate(invalid="ignore"):  # GEOS sets that flag on some valid polygons
+                cleaned = shapely.coverage_clean(
+                    self.polygons[patch], snapping_distance=SNAP, merge_strategy="min_area"
+                )
             self._replace(patch, cleaned, "has other polygons covering all of")
             misaligned = self._misaligned_units(0, changed=patch)
         if misaligned.size:
