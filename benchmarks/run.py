@@ -28,7 +28,7 @@ def main() -> None:
     sections = {
         "recom": lambda: sampling.recom(frcw, options.share),
         "methods": lambda: sampling.methods(frcw),
-        "targets": targets.targets,
+        "targets": lambda: targets.targets(options.released_recom),
         "convergence": convergence.methods,
         "compactness": convergence.compactness,
         "trees": kernels.trees,
@@ -46,6 +46,12 @@ def main() -> None:
     parser.add_argument("--frcw-writer", default="tsv", help="the cheapest that the binary has")
     parser.add_argument(
         "--share", type=float, default=1, help="of the steps of section recom; less is noisier"
+    )
+    parser.add_argument(
+        "--released-recom",
+        type=float,
+        default=targets.REDIST_RECOM,
+        help="the first rate of section recom under manymaps 0.1.0, which scales redist's figures",
     )
     options = parser.parse_args()
     if options.share < 0.1:

@@ -27,8 +27,8 @@ CHAINS = ("merge-split", "cycle-walk")
 # A short run misses slow drifts, and its rate can be off by a factor of two. So a trial only sets
 # the length of the run that counts: enough for so many effective samples, within these CPU seconds.
 TRIAL_SECONDS, EFFECTIVE_SAMPLES, MOST_SECONDS = 2, 4_000, 45
-# redist 5.0.0.1's merge-split: effective samples of cut edges per second, on a machine where ReCom
-# with frcw's rule took so many steps a second.
+# redist 5.0.0.1's merge-split: effective samples of cut edges per second, on a machine where the ReCom
+# of 0.1.0, with frcw's rule, took so many steps a second.
 REDIST_RECOM = 38_000
 REDIST = [
     ({"districts": 13, "tolerance": 0.05}, 9.3),
@@ -86,11 +86,9 @@ def efficiency(state: dict[str, Any], **keys: Any) -> tuple[float, str]:
     return rate_in(study_of(state, **keys, seed=2), min(EFFECTIVE_SAMPLES / trial, MOST_SECONDS))
 
 
-def beside_redist() -> None:
-    recom = study_of(north_carolina(), districts=13, tolerance=0.05, preset="frcw")
-    steps = steps_in(recom, TRIAL_SECONDS)
-    with drawn(with_steps(recom, steps)) as (_, cpu):
-        scale = steps / cpu / REDIST_RECOM
+def beside_redist(released_recom: float) -> None:
+    """`released_recom` is the rate of ReCom in 0.1.0 on this machine, by which redist's are scaled."""
+    scale = released_recom / REDIST_RECOM
     heads = [f"{name}{what}" for name in CHAINS for what in ("", ": mean cut edges")]
     row = table("Beside redist", "target", "redist, scaled", *heads, "best ÷ redist")
     for keys, theirs in REDIST:
@@ -98,7 +96,7 @@ def beside_redist() -> None:
         row(
             _named(keys), theirs * scale, *first, *second, max(first[0], second[0]) / theirs / scale
         )
-    print(f"\nReCom took {steps / cpu:,.0f} steps a second, so redist is scaled by {scale:.2f}.")
+    print(f"\nredist's figures are scaled by {scale:.2f}.")
 
 
 def which_chain() -> None:
@@ -150,13 +148,13 @@ def beside_duke() -> None:
         row(length.get("steps", "until converged"), seed, shown, gap, cost.cpu, converged)
 
 
-def with_a_hinge(steps: int = 10_000, thin: int = 10) -> None:
+def with_a_hinge() -> None:
     row = table("A hierarchy and a hinge", "method", "converged", "CPU seconds", "seconds")
     state = {"file": str(DATA / "nc/nc_2020_vtd.parquet"), "id": "GEOID20", "population": "pop"}
     state |= {"county": "county", "tallies": ["vap", "vap_black"]}
     state["elections"] = {"E": {"dem": "pre_20_dem_bid", "rep": "pre_20_rep_tru"}}
     keys = {"districts": 14, "tolerance": 0.005, "hierarchy": ["county"], "energy": HINGE}
-    keys |= {"chains": 4, "steps": steps, "max_steps": 8 * steps, "thin": thin, "burn_in": 20_000}
+    keys["chains"] = 4
     with scratch() as folder:
         cost, results = whole_run(study_of(state, method="merge-split", **keys), folder)
         row("merge-split", results.verdict("e").converged, cost.cpu, cost.wall)
@@ -168,10 +166,10 @@ def _named(keys: dict[str, Any]) -> str:
     return ", ".join([f"{keys['districts']} districts", f"{keys['tolerance'] * 100:g}%", *others])
 
 
-def targets() -> None:
-    for method in ("recom", *CHAINS):
+def targets(released_recom: float) -> None:
+    for method in CHAINS:
         warm_up(study_of(north_carolina(), method=method, districts=13, tolerance=0.05))
-    beside_redist()
+    beside_redist(released_recom)
     which_chain()
     beside_duke()
     with_a_hinge()
