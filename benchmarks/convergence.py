@@ -11,7 +11,7 @@ import manymaps
 from manymaps.orchestration.length.schedule import steps_taken
 
 # Reversible ReCom would take most of an hour, so it is stopped after a minute or two.
-REVERSIBLE_STEPS = 5_000_000
+REVERSIBLE_STEPS = 3_000_000
 
 
 def until_converged(study: dict[str, Any], row: Any, label: str) -> None:
