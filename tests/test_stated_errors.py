@@ -55,7 +55,7 @@ def test_on_a_grid_whose_plans_have_all_been_counted(data, tmp_path):
 
 
 def test_on_a_chain_that_mixes_slowly(study, tmp_path):
-    """The truth is from one run with 25 times the effective sample size."""
+    """The truth is from one run with about 20 times the effective sample size."""
     study["ensembles"]["e"] |= {"districts": 20, "tolerance": 0.05, "weights": "slack"}
     del study["ensembles"]["e"]["steps"]
     plan = a_typical_plan(study, tmp_path, "step = 2000")
