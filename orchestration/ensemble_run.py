@@ -15,7 +15,6 @@ from manymaps.orchestration.executors.scheduler import Task
 from manymaps.orchestration.reconcile.jobs import Job
 from manymaps.orchestration.segments import Destination, Segment, redraw, rescore, run_segment
 from manymaps.sampler.chain import Checkpoint
-from manymaps.sampler.core.streams import STREAM_VERSION
 from manymaps.store.backends.folder import digest
 from manymaps.store.cleanup import clean_ensemble
 from manymaps.store.records import (
@@ -135,9 +134,7 @@ class EnsembleRun:
 
     def _draw(self, pool: Pool, segment_steps: int | None, progress: Callable[[], None]) -> Task:
         """Draw the steps that are left, and assess them. Under `max_steps`, repeat that."""
-        job = self.job
-        can_extend = job.setup and job.record.stream_version == STREAM_VERSION
-        max_steps = job.ensemble.settings.max_steps if can_extend else None
+        max_steps = self.job.ensemble.settings.max_steps if self.job.can_draw else None
         while True:  # each extension at least doubles the steps, up to max_steps
             yield self._sample_chains(pool, segment_steps, progress)
             if self.failure is not None or not (yield from self._assess(max_steps)):
@@ -166,7 +163,7 @@ class EnsembleRun:
         try:
             for shard in (each for each in self._lost if each.chain == chain):
                 name = f"{self._destination.folder}/assignments/{shard.file}"
-                if setup is None or self.job.record.stream_version != STREAM_VERSION:
+                if setup is None or not self.job.can_draw:
                     raise StoreError(f"{name} is missing or cut short. Restore it from a copy.")
                 log.warning("%s is missing or cut short, and will be drawn again.", name)
                 segment = Segment.of(shards, shard)

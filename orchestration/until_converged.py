@@ -58,9 +58,9 @@ class UntilConverged(EnsembleRun):
         """Return the window of the stored plans, unless it is whole and the last round measured it."""
         record, stored = self.job.record, max(self.ledger.steps())
         window = Window.stored_under(record.settings)
-        if is_measured(record, self._destination.scores) and not any(self.steps_left()):
-            return None
-        if record.settings.max_steps and not is_measured(record, self._destination.scores):
+        if is_measured(record, self._destination.scores):
+            return window if any(self.steps_left()) else None
+        if record.settings.max_steps:
             # The limit may have been lowered since the window was chosen.
             earlier = [each for each in record.rounds if not window.extends(Window.of(each))]
             allowed = (record.settings.max_steps - steps_taken(earlier)) // window.thin

@@ -15,9 +15,9 @@ def rounds_ending(draws: Draws, diagnosis: Diagnosis) -> str:
     """Return the sentences that follow the verdict."""
     settings, rounds = draws.settings, draws.record.rounds
     last, values = rounds[-1], dict(settings)
+    if settings.burn_in is None:  # its method does not thin either
+        values["thin"] = None
     *others, final = (f"{key} = {values[key]:,}" for key in CHOSEN if values[key] is not None)
-    if settings.burn_in is None:  # its method does not thin
-        others = []
     sentences = [f"The run chose {', '.join(others)}{' and ' if others else ''}{final}."]
     if not last.agrees:
         stuck = [stuck_scores(diagnosis), *diagnosis.warnings()[:1], stuck_districts(draws)]

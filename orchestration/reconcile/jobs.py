@@ -58,10 +58,14 @@ class Job:
         return bool(self.ensemble.settings.scores)
 
     @property
+    def can_draw(self) -> bool:
+        """Whether the study names the ensemble, and this release draws the plans that it would have."""
+        return self.setup is not None and self.record.stream_version == STREAM_VERSION
+
+    @property
     def chooses_length(self) -> bool:
         """Whether the run may choose how long the chains are."""
-        can_draw = self.setup is not None and self.record.stream_version == STREAM_VERSION
-        return can_draw and self.ensemble.settings.until_converged
+        return self.can_draw and self.ensemble.settings.until_converged
 
     @cached_property
     def empty_ledger(self) -> Ledger:
